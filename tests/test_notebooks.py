@@ -7,6 +7,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import gpuscope as gs
 from tests.support.paths import ROOT
 
 FOLDER = ROOT / "notebooks"
@@ -44,6 +45,13 @@ def strings_in(value):
             yield from strings_in(item)
 
 
+def assert_log_became_report_and_snapshot(notebook, folder):
+    shown = {cell.source: str(cell.get("outputs")) for cell in notebook.cells}
+    assert "ablation-0" in shown["during.compare(scope).jobs"]
+    assert "Waits in queue research" in (folder / "incident.html").read_text(encoding="utf-8")
+    assert len(gs.load(folder / "public.gpuscope").episodes) == 5
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_no_outputs_are_saved(path):
     notebook = nbformat.read(path, 4)
@@ -70,3 +78,5 @@ def test_run_all(path, tmp_path, monkeypatch):
     text = "\n".join(strings_in(outputs))
     assert [claim for claim in SHOWN.get(path.stem, ()) if claim not in text] == []
     assert ("not answered yet" in text) == (path.parent.name == "lessons")
+    if path.stem == "postmortem":
+        assert_log_became_report_and_snapshot(notebook, tmp_path)
