@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import shutil
 import sys
 from typing import TYPE_CHECKING
 
@@ -39,8 +38,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--sample", metavar="NAME", help="check against a bundled incident")
     options.add_cluster_options(parser, "the namespace of manifests that name none (default)")
     parser.add_argument("--allow-waiting", action="store_true", help="exit 0 for a workload that only waits")
-    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text")
-    parser.add_argument("--all", action="store_true", help="cut no list short in text output")
+    options.add_output_options(parser)
 
 
 def _cluster(arguments: argparse.Namespace) -> Scope | None:
@@ -65,7 +63,7 @@ def _check(arguments: argparse.Namespace) -> int:
     elif arguments.format == "markdown":
         print(checked_markdown(checked), end="")
     else:
-        print(checked_text(checked, min(shutil.get_terminal_size((100, 24)).columns, 110), arguments.all))
+        print(checked_text(checked, options.text_width(), arguments.all))
     failing = {"can never run"} if arguments.allow_waiting else {"can never run", "waits"}
     if any(each.outcome in failing for each in checked.judged):
         return options.BLOCKED

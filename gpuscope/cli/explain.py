@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import shutil
 from typing import TYPE_CHECKING
 
 from gpuscope.cli import options
@@ -31,8 +30,7 @@ def add_commands(commands: Commands) -> None:
     parser = options.add_command(commands, "explain", _explain, "say why jobs are not running", _EPILOG)
     options.add_input_options(parser)
     parser.add_argument("--job", metavar="NAME", help="explain one pod or workload, as [NAMESPACE/]NAME")
-    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text")
-    parser.add_argument("--all", action="store_true", help="cut no list short in text output")
+    options.add_output_options(parser)
 
 
 def _explain(arguments: argparse.Namespace) -> int:
@@ -43,5 +41,5 @@ def _explain(arguments: argparse.Namespace) -> int:
     elif arguments.format == "markdown":
         print(answer_markdown(findings), end="")
     else:
-        print(answer_text(findings, min(shutil.get_terminal_size((100, 24)).columns, 110), arguments.all))
+        print(answer_text(findings, options.text_width(), arguments.all))
     return options.BLOCKED if findings.verdict == "blocked" else options.OK

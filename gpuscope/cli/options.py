@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +32,15 @@ def add_command(
     )
     parser.set_defaults(run=run)
     return parser
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text")
+    parser.add_argument("--all", action="store_true", help="cut no list short in text output")
+
+
+def text_width() -> int:
+    return min(shutil.get_terminal_size((100, 24)).columns, 110)
 
 
 def complain(text: str) -> None:
