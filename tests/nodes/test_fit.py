@@ -5,6 +5,7 @@ import pytest
 
 import gpuscope as gs
 from gpuscope.systems.kube.fit import CHECKS
+from gpuscope.systems.kube.fit.result import CHECKS
 from tests.support.kube_objects import GPU, HOST, ZONE, apart, node, pod, spread
 
 
@@ -35,6 +36,14 @@ def test_a_malformed_constraint_is_unchecked():
     fit = gs.from_objects([node("a")]).fit(pod("p", topologySpreadConstraints=[{"maxSkew": 1}]))
     assert fit.nodes == []
     assert fit.unchecked[0].startswith("PodTopologySpread")
+
+
+def test_a_defect_in_a_check_is_unchecked_unless_debugging(monkeypatch):
+    monkeypatch.setitem(CHECKS, "NodePorts", lambda probe: {}["slip"])
+    with pytest.raises(KeyError, match="slip"):
+        gs.from_objects([node("a")]).fit(pod("p"))
+    monkeypatch.delenv("GPUSCOPE_DEBUG")
+    assert gs.from_objects([node("a")]).fit(pod("p")).unchecked[0].startswith("NodePorts")
 
 
 def test_a_nominated_pod_keeps_room_from_lower_priorities_only():

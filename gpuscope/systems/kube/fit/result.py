@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -47,13 +48,19 @@ ROOM_CHECKS = ("NodeResourcesFit", "DynamicResources")
 PLACEMENT_CHECKS = tuple(check for check in CHECKS if check not in ROOM_CHECKS)
 #: The checks that no other pod can change.
 FIXED_CHECKS = ("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity")
+#: The API requires these, so the checks rely on them. A hand-written or cut-off object may still lack one.
+_REQUIRED_FIELDS = ("name", "key", "operator", "topologyKey", "maxSkew", "whenUnsatisfiable", "spec",
+                    "cel", "expression", "deviceClassName", "resourceClaimTemplateName", "driver", "pool",
+                    "device", "value")  # fmt: skip
 
 
 def _answers(check: str, probe: Probe) -> list[Answer]:
     try:
         return list(CHECKS[check](probe))
-    except (AttributeError, KeyError, TypeError, ValueError):
-        # Hand-written and cut-off objects can have any field missing, or of any type.
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        is_missing_field = isinstance(error, KeyError) and error.args[0] in _REQUIRED_FIELDS
+        if os.environ.get("GPUSCOPE_DEBUG") and not is_missing_field:
+            raise
         return [doubt_pod(probe, "a field that it reads is missing or malformed")]
 
 
