@@ -352,6 +352,19 @@ def test_placing_containers_agrees_with_trying_every_card(cards, wanted):
     assert (placed is not None) == fits
 
 
+def test_a_search_that_gives_up_is_no_refusal():
+    held = [holder(f"h{n}", f"n1-{n}", 100 + n) for n in range(8)]
+    # They fit only in threes of 7,800, 4,000 and 4,000, and the tightest fit pairs the largest first.
+    slices = [{GPU: 1, MEMORY: size} for size in [7800] * 8 + [4000] * 16]
+    answer = scope(hami_node(cards=8), *held, asking(*slices)).explain()
+    assert answer.verdict == "undetermined"
+    assert "too many ways" in str(answer)
+
+
+def test_cards_alike_are_tried_once():
+    assert place([Card("n", str(n), 10) for n in range(8)], [Ask(memory=6)] * 9, POD) is None
+
+
 def test_the_fewest_holders_to_move_among_many():
     def card(name, count):
         return Card(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, islice
+from itertools import combinations, count, islice
 from typing import Literal, NamedTuple
 
 from gpuscope.core.refs import Evidence, Ref
@@ -129,14 +129,27 @@ def lacks(card: Card, ask: Ask) -> list[Measure]:
     return short
 
 
+class UndecidedError(Exception):
+    """There are too many ways to share the cards out to try them all, and none that was tried fits."""
+
+
 def place(cards: Sequence[Card], asks: Sequence[Ask], holder: Ref, exact: bool = True) -> list[Card] | None:
-    """One node's cards after a pod's containers took their slices, or None if they cannot."""
-    budget = iter(range(_CHOICES_TRIED))
+    """One node's cards after a pod's containers took their slices, or None if they cannot.
+
+    Raises UndecidedError if the search gives up.
+    """
+    tries = count(1)
 
     def search(state: list[Card], rest: Sequence[Ask]) -> list[Card] | None:
         if not rest:
             return state
-        for chosen, _ in zip(_choices(state, rest[0]), budget, strict=False):
+        tried = set()
+        for chosen in _choices(state, rest[0]):
+            if next(tries) > _CHOICES_TRIED:
+                raise UndecidedError
+            if (alike := tuple(sorted(_likeness(state[index]) for index in chosen))) in tried:
+                continue
+            tried.add(alike)
             after = list(state)
             for index in chosen:
                 after[index] = state[index].holding(rest[0].slice_of(state[index], holder, exact))
@@ -145,6 +158,21 @@ def place(cards: Sequence[Card], asks: Sequence[Ask], holder: Ref, exact: bool =
         return None
 
     return search(list(cards), sorted(asks, key=lambda ask: (-ask.percent, -ask.memory, -ask.cores)))
+
+
+def try_to_place(
+    cards: Sequence[Card], asks: Sequence[Ask], holder: Ref, exact: bool = True
+) -> list[Card] | None:
+    """As `place`, for a caller to whom None means only that no way was found."""
+    try:
+        return place(cards, asks, holder, exact)
+    except UndecidedError:
+        return None
+
+
+def _likeness(card: Card) -> tuple[float, ...]:
+    """Cards that are equal in this can stand in for each other."""
+    return card.numa, card.memory, card.cores, bool(card.slices), *map(card.free, MEASURES)
 
 
 def _choices(cards: Sequence[Card], ask: Ask) -> Iterator[tuple[int, ...]]:
@@ -166,7 +194,8 @@ def fewest_to_move(cards: Sequence[Card], asks: Sequence[Ask]) -> list[Ref] | No
             held[piece.holder] = held.get(piece.holder, 0) + piece.memory
 
     def helps(leaving: Sequence[Ref]) -> bool:
-        return place([card.without(leaving) for card in cards], asks, Ref("Pod", None, "")) is not None
+        freed = [card.without(leaving) for card in cards]
+        return try_to_place(freed, asks, Ref("Pod", None, "")) is not None
 
     smallest_first = sorted(held, key=held.__getitem__)
     if not helps(smallest_first):

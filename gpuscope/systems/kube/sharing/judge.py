@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.common.devices import place
+from gpuscope.systems.common.devices import UndecidedError, try_to_place
 from gpuscope.systems.common.refusals import Refusal
 from gpuscope.systems.kube.fit import Fit, copies_per_node, fit
 from gpuscope.systems.kube.podsets import PodSet
@@ -24,6 +24,8 @@ class Outcome:
     cards: Cards
     placed: int = 0
     refusal: Refusal | None = None
+    #: The search for a way to share the cards out gave up.
+    undecided: bool = False
 
     @cached_property
     def cards_seen(self) -> bool:
@@ -63,7 +65,10 @@ def _outcome(case: Case, sharing: Sharing, pods: PodSet, demand: Demand) -> Outc
     key = (_outcome, sharing, demand.asks, filters, pods.count, refused, room.tobytes())
     if key not in case.memo:
         by_node = dict(zip(result.cluster.names, room.tolist(), strict=True))
-        case.memo[key] = _judge(case, sharing, result, demand, pods.count, by_node)
+        try:
+            case.memo[key] = _judge(case, sharing, result, demand, pods.count, by_node)
+        except UndecidedError:
+            case.memo[key] = Outcome({}, undecided=True)
     found: Outcome = case.memo[key]
     return found
 
@@ -91,13 +96,19 @@ def _judge(
     return _fill(with_room, demand, count, room)
 
 
-def _fill(before: Cards, demand: Demand, count: int, room: dict[str, int]) -> Outcome:
+def _taken(before: Cards, demand: Demand, count: int, room: dict[str, int]) -> tuple[Cards, int]:
+    """The cards once as many of the pods as can have taken their slices, and how many those are."""
     cards, placed = dict(before), 0
     for node in cards:
         for _ in range(min(room[node], count - placed)):
-            if (after := place(cards[node], demand.asks, NOBODY)) is None:
+            if (after := try_to_place(cards[node], demand.asks, NOBODY)) is None:
                 break
             cards[node], placed = after, placed + 1
+    return cards, placed
+
+
+def _fill(before: Cards, demand: Demand, count: int, room: dict[str, int]) -> Outcome:
+    cards, placed = _taken(before, demand, count, room)
     enough = placed == count or fits_somewhere(cards, demand.asks)
     return Outcome(cards, placed, None if enough else too_full(cards, demand))
 
@@ -141,10 +152,11 @@ def fit_together(case: Case, sharing: Sharing, roles: Sequence[Judgement]) -> bo
     state = {(card.node, card.name): card for card in every_card(sharing.cards(case))}
     for role in sorted(roles, key=_size, reverse=True):
         usable = {node: [state[node, card.name] for card in own] for node, own in role.outcome.cards.items()}
-        after = _fill(usable, role.demand, role.pods.count, dict.fromkeys(usable, role.pods.count))
-        if after.placed < role.pods.count:
+        count = role.pods.count
+        after, placed = _taken(usable, role.demand, count, dict.fromkeys(usable, count))
+        if placed < count:
             return False
-        state |= {(card.node, card.name): card for card in every_card(after.cards)}
+        state |= {(card.node, card.name): card for card in every_card(after)}
     return True
 
 

@@ -92,6 +92,12 @@ def _refusing_nodes(events: Sequence[Event]) -> int:
 
 def _conclude(case: Case, sharing: Sharing, judged: Judgement, said: Sequence[Event]) -> Iterator[Conclusion]:
     pods, outcome = judged.pods, judged.outcome
+    if outcome.undecided:
+        reason = (
+            "Its containers can share the cards in too many ways to try them all. None that was tried fits."
+        )
+        yield GateCheck("device", "unknown", pods.subject, reason, pods.related)
+        return
     all_holders = bool(holders_known(case, sharing)[cluster(case).nodes.named(outcome.cards)].all())
     # If the scheduler speaks of cards and the nodes show none, they were pasted without their annotations.
     trimmed = not sharing.cards(case) and any("unregistered" not in event.message for event in said)

@@ -12,7 +12,7 @@ from gpuscope.core.objects import Json, Obj
 from gpuscope.core.quantities import format_number
 from gpuscope.core.wording import counted
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.common.devices import Ask, Card, Measure, Slice, place
+from gpuscope.systems.common.devices import Ask, Card, Measure, Slice, try_to_place
 from gpuscope.systems.common.refusals import Refusal
 from gpuscope.systems.common.workloads import FieldPath
 from gpuscope.systems.kube.cluster import Mask, cluster
@@ -124,7 +124,7 @@ def occupied(
             unrecorded.append((asks(pod.body), pod.ref))
     result = [card.holding(*held[card.name]) for card in cards]
     for wanted, holder in sorted(unrecorded, key=lambda pair: -sum(a.memory + a.percent for a in pair[0])):
-        placed = place(result, wanted, holder, exact=False)
+        placed = try_to_place(result, wanted, holder, exact=False)
         if placed is None:
             # It runs, so it is somewhere: overfill the emptiest cards.
             for ask in wanted:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gpuscope.core.refs import Ref
 from gpuscope.core.wording import counted, listed
-from gpuscope.systems.common.devices import Ask, Card, Measure, lacks, place
+from gpuscope.systems.common.devices import Ask, Card, Measure, UndecidedError, lacks, place
 from gpuscope.systems.common.refusals import Refusal
 from gpuscope.systems.kube.sharing.scheme import Cards, Demand
 
@@ -16,7 +16,17 @@ _CARDS_SHOWN = 4
 
 
 def fits_somewhere(cards: Cards, asks: Sequence[Ask]) -> bool:
-    return any(place(own, asks, NOBODY) is not None for own in cards.values())
+    """Raises UndecidedError if no node is found to fit, and the search gave up on one."""
+    undecided = False
+    for own in cards.values():
+        try:
+            if place(own, asks, NOBODY) is not None:
+                return True
+        except UndecidedError:
+            undecided = True
+    if undecided:
+        raise UndecidedError
+    return False
 
 
 def every_card(cards: Cards) -> list[Card]:
