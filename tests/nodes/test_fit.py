@@ -5,7 +5,6 @@ import pytest
 
 import gpuscope as gs
 from gpuscope.systems.kube.fit import CHECKS
-from gpuscope.systems.kube.fit.result import CHECKS
 from tests.support.kube_objects import GPU, HOST, ZONE, apart, node, pod, spread
 
 

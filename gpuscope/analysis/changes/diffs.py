@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import takewhile
+from operator import eq
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
+from gpuscope.analysis.changes.manifest_files import (
+    BYTE_ORDER_MARK,
+    Document,
+    locate,
+    read_lines,
+    without_private_values,
+)
 from gpuscope.analysis.changes.patches import Difference, differences, patched
 from gpuscope.analysis.changes.steps import target_of
 from gpuscope.analysis.changes.yaml_edits import edited
 from gpuscope.core.fixes import Step
 from gpuscope.core.objects import Obj, dig
-from gpuscope.inputs.yaml_values import parse_yaml
 from gpuscope.systems.common.case import Case
 
 _CONTEXT = 3
-_LARGEST_FILE = 16 * 2**20
 _ALWAYS_SHOWN = ("", "---")
 
 
@@ -34,35 +40,24 @@ class _Edit(NamedTuple):
 
 def diff_for(case: Case, steps: Sequence[Step]) -> str | None:
     """Of the steps that patch an object whose manifest is in the input."""
-    by_file: dict[str, list[tuple[Obj, str]]] = {}
-    for step in steps:
-        obj = target_of(case, step) if step.patch else None
-        manifest = next((old for old in case.objects.revisions(obj)[::-1] if old.text), None) if obj else None
-        if obj and manifest:
-            text = _changed_text(obj, manifest, list(differences(obj.body, patched(obj, step.patch or ()))))
-            if text is None:
-                return None
-            by_file.setdefault(manifest.source, []).append((manifest, text))
-    diffs = [_File(source, changed).diff() for source, changed in by_file.items()]
-    return None if None in diffs else "".join(filter(None, diffs)) or None
-
-
-def _changed_text(obj: Obj, manifest: Obj, changes: Sequence[Difference]) -> str | None:
-    text = manifest.text or ""
+    files: dict[str, _File] = {}
     try:
-        for change in changes:
-            text = edited(text, _for_manifest(obj, manifest, change))
-    except (yaml.YAMLError, LookupError, ValueError):
+        for step in steps:
+            obj = target_of(case, step) if step.patch else None
+            manifest = _manifest_of(case, obj) if obj else None
+            if obj and manifest:
+                if manifest.source not in files:
+                    files[manifest.source] = _File(manifest.source)
+                changes = differences(obj.body, patched(obj, step.patch or ()))
+                files[manifest.source].change(manifest, (_for_manifest(obj, manifest, c) for c in changes))
+        return "".join(file.diff() for file in files.values()) or None
+    except (yaml.YAMLError, LookupError, TypeError, ValueError):
         return None
-    result = parse_yaml(text)
-    values = (change for change in changes if change.action in ("add", "replace"))
-    wanted = (_for_manifest(obj, manifest, change) for change in values)
-    as_meant = all(_holds(dig(result.value, *change.path), change.value) for change in wanted)
-    return text if as_meant and not (result.problem or result.duplicates) else None
 
 
-def _holds(found: Any, value: Any) -> bool:
-    return bool(found == value) or str(found) == str(value)
+def _manifest_of(case: Case, obj: Obj) -> Obj | None:
+    written = [old for old in case.objects.revisions(obj) if old.proposal and old.in_kubernetes]
+    return next((old for old in written[::-1] if old.text or read_lines(old.source)), None)
 
 
 def _for_manifest(obj: Obj, manifest: Obj, change: Difference) -> Difference:
@@ -75,34 +70,45 @@ def _for_manifest(obj: Obj, manifest: Obj, change: Difference) -> Difference:
 
 
 class _File:
-    def __init__(self, source: str, changed: Sequence[tuple[Obj, str]]) -> None:
-        self.source = source
-        self.real = _read(source)
-        #: The lines that may be shown, with their own endings.
-        self.shown: dict[int, str] = {
-            at: line for at, line in enumerate(self.real) if line.rstrip() in _ALWAYS_SHOWN
-        }
-        self.edits: list[_Edit] = []
-        for manifest, text in changed:
-            self._add((manifest.line or 1) - 1, (manifest.text or "").split("\n")[:-1], text.split("\n")[:-1])
-        self.edits.sort()
+    """Its methods raise ValueError where no diff can be given."""
 
-    def _add(self, first: int, old: Sequence[str], new: Sequence[str]) -> None:
-        for at, line in enumerate(old, first):
+    def __init__(self, source: str) -> None:
+        self.source = source
+        if (real := read_lines(source)) is None:
+            raise ValueError("The file is not UTF-8 text.")
+        self.real = real
+        #: The lines that may be shown, with their own endings.
+        self.shown = {at: line for at, line in enumerate(real) if line.rstrip() in _ALWAYS_SHOWN}
+        self.changes: dict[Document, list[Difference]] = {}
+        self.edits: list[_Edit] = []
+
+    def change(self, manifest: Obj, changes: Iterable[Difference]) -> None:
+        if (found := locate(manifest, self.real)) is None:
+            raise ValueError("The manifest is no longer in the file.")
+        document, place = found
+        self.changes.setdefault(document, []).extend(c._replace(path=(*place, *c.path)) for c in changes)
+
+    def diff(self) -> str:
+        for document, changes in sorted(self.changes.items()):
+            self._add(document, edited(document.text, changes))
+        old, new = (_quoted(f"{side}/{_shown_name(self.source)}") for side in "ab")
+        return "".join([f"--- {old}\n+++ {new}\n", *self._hunks()]) if self.edits else ""
+
+    def _add(self, document: Document, changed: str) -> None:
+        first, texts = document.first, [document.text, changed]
+        texts += list(map(without_private_values, texts)) if document.is_real else texts
+        has_mark = not first and "".join(self.real[:1]).startswith(BYTE_ORDER_MARK)
+        old, new, public_old, public_new = ((BYTE_ORDER_MARK * has_mark + t).split("\n")[:-1] for t in texts)
+        for at, line in enumerate(public_old, first):
             if at < len(self.real) and self.real[at].rstrip() == line.rstrip():
                 self.shown[at] = self.real[at]
             elif not self.real and line.strip() and '""' not in line and not line.endswith("#"):
                 self.shown[at] = f"{line}\n"
-        for action, start, end, begin, stop in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-            if action != "equal":
-                self.edits.append(_Edit(first + start, first + end, new[begin:stop]))
-
-    def diff(self) -> str | None:
-        """None if a line that must change holds something private, or is no longer in the file."""
-        if not all(at in self.shown for edit in self.edits for at in range(edit.start, edit.end)):
-            return None
-        old, new = (_quoted(f"{side}/{_shown_name(self.source)}") for side in "ab")
-        return "".join([f"--- {old}\n+++ {new}\n", *self._hunks()]) if self.edits else ""
+        for start, end, begin, stop in _changed_lines(old, new):
+            removed = range(first + start, first + end)
+            if new[begin:stop] != public_new[begin:stop] or not all(at in self.shown for at in removed):
+                raise ValueError("A line that must change holds something private, or has changed since.")
+            self.edits.append(_Edit(removed.start, removed.stop, new[begin:stop]))
 
     def _hunks(self) -> Iterator[str]:
         groups: list[list[_Edit]] = []
@@ -127,7 +133,7 @@ class _File:
         # With more context above than below, `patch` takes a hunk to be at the end of the file.
         most = _CONTEXT if end + below == len(self.real) else below
         above = len(list(takewhile(self.shown.__contains__, range(start - 1, start - 1 - most, -1))))
-        ending = "\r\n" if self.real and self.real[0].endswith("\r\n") else "\n"
+        ending = "\r\n" if "".join(self.real[max(start - 1, 0) :][:1]).endswith("\r\n") else "\n"
         body, done = [], start - above
         for edit in (*edits, _Edit(end + below, end + below, ())):
             body += [f" {self.shown[at]}" for at in range(done, edit.start)]
@@ -144,16 +150,18 @@ class _File:
         )
 
 
-def _read(source: str) -> list[str]:
-    """The file as it is now, for its line endings and for what follows the manifest."""
-    path = Path(source)
-    try:
-        if path.is_file() and path.stat().st_size <= _LARGEST_FILE:
-            with path.open(encoding="utf-8", newline="\n") as file:
-                return file.readlines()
-    except (OSError, ValueError):
-        pass
-    return []
+def _changed_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, ...]]:
+    """Each run of old lines, with the run of new ones in its place. The matcher is slow on a long List."""
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    middles = old[head : len(old) - tail], new[head : len(new) - tail]
+    for action, *bounds in SequenceMatcher(None, *middles, autojunk=False).get_opcodes():
+        if action != "equal":
+            yield tuple(head + bound for bound in bounds)
+
+
+def _shared_start(old: Sequence[str], new: Sequence[str]) -> int:
+    return len(list(takewhile(bool, map(eq, old, new))))
 
 
 def _quoted(path: str) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from gpuscope.core.errors import InputError
-from gpuscope.core.objects import Json, Obj, pointer
+from gpuscope.core.objects import Json, Obj, dig, pointer
 from gpuscope.systems.common.workloads import FieldPath
 
 
@@ -41,6 +42,24 @@ def _copy(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _copy(item) for key, item in value.items()}
     return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def with_differences(old: Any, changes: Sequence[Difference]) -> Any:
+    """A changed copy. Maps that it lacks on a path are added, and removing what it lacks changes nothing."""
+    new = _copy(old)
+    for action, path, value in changes:
+        if action == "remove":
+            if dig(new, *path) is not None:
+                del dig(new, *path[:-1])[path[-1]]
+            continue
+        parent = new
+        for key, below in pairwise(path):
+            if dig(parent, key) is None:
+                parent[key] = [] if isinstance(below, int) else {}
+            parent = parent[key]
+        items = dig(parent, path[-1], default=())
+        parent[path[-1]] = _copy([*items, value] if action == "append" else value)
+    return new
 
 
 def differences(old: Any, new: Any, path: FieldPath = ()) -> Iterator[Difference]:
