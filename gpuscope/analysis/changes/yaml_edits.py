@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -45,19 +44,13 @@ def _is_unquoted(now: Any, change: Difference) -> bool:
     return change.action == "replace" and type(found) is int and str(found) == change.value
 
 
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
-
-
 class _Editor:
     """Each method gives the text after one edit."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.root, self.is_json = text, tree_of(text), _is_json(text)
+        self.text, self.root = text, tree_of(text)
+        keys = [node.key for node in self.root.values() if node.key]
+        self.is_json = not self.root.is_block and all(key.style == '"' for key in keys)
 
     def closer(self, change: Difference, now: Any, wanted: Any) -> str:
         """Make the change, or first give the place a text of its own if an alias or a merge supplies it."""
