@@ -96,8 +96,8 @@ class Fit:
 
 
 class Comparison(Changes):
-    """What changed between two Scopes: `runnable` and `blocked` jobs, and the tables `jobs`,
-    `objects`, `quotas` and `capacity`."""
+    """What changed between two Scopes: `runnable` and `blocked` jobs, those that start `together` or are
+    `crowded_out`, and the tables `jobs`, `objects`, `quotas` and `capacity`."""
 
     def __repr__(self) -> str:
         return printable(self.summary)

@@ -152,13 +152,16 @@ class Scope:
         return Fit(fit.fit(self._case, pods.pod, partial=pods.partial))
 
     def how_many_fit(self, pod: str | Json) -> int:
-        """How many more pods like this one would pass every gate now: quotas, queues, nodes and devices."""
-        return headroom.how_many_fit(self._case, questions.pod_meant(self._case, pod))
+        """How many more pods like this one would pass every gate now: quotas, queues, nodes and devices.
+
+        `pod` may also name Ray's actors, tasks or a placement group.
+        Raises InputError if the input cannot tell.
+        """
+        return headroom.how_many_fit(self._case, pod)
 
     def largest_that_fits(self, pod: str | Json, resource: str | None = None) -> float:
         """The most of a resource, its GPU by default, that this pod could ask for and pass every gate."""
-        pods = questions.pod_meant(self._case, pod)
-        return headroom.largest_that_fits(self._case, pods, resource or questions.main_resource(pods))
+        return float(headroom.largest_that_fits(self._case, pod, resource))
 
     def replay(
         self,
@@ -198,7 +201,8 @@ class Scope:
         """A new Scope with these changes, made in the order of the arguments. No cluster is touched.
 
         Its conclusions come from the model alone: old events and log lines no longer count as the
-        present. Its `changes` says which jobs became runnable, and which stopped being so.
+        present. Its `changes` says which jobs became runnable, which stopped being so, and which
+        can start together.
 
             scope.what_if(finding.fixes[0])
             scope.what_if(apply="job.yaml")                       # a path, text, or dicts
@@ -232,6 +236,8 @@ class Scope:
 
     def compare(self, after: Scope) -> Comparison:
         """What changed from this Scope to a later one."""
+        if not isinstance(after, Scope):
+            raise TypeError(f"compare takes a Scope, such as gs.load(path), not {type(after).__name__}.")
         return Comparison(self._case, after._case)
 
     def refresh(self) -> Scope:

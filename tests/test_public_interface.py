@@ -84,7 +84,7 @@ ATTRIBUTES = {
     "Fix": "summary verified command steps target patch diff actor affects uncovers to_dict",
     "Step": "action target patch object to_dict",
     "Fit": "nodes message table unchecked",
-    "Comparison": "runnable blocked jobs objects quotas capacity summary",
+    "Comparison": "runnable blocked together crowded_out jobs objects quotas capacity summary",
     "Scope": "as_of coverage versions notes changes",
     "InputError": "notes",
 }

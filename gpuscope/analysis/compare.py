@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import pandas as pd
 
+from gpuscope.analysis.changes.together import Turns, take_turns
 from gpuscope.analysis.gates import diagnose, diagnose_job, running_check
 from gpuscope.analysis.logs.comparing import log_changes, logged_state, was_placed
 from gpuscope.core.objects import Json, Obj
@@ -49,6 +51,22 @@ class Changes:
         """Jobs that are blocked now and were not before."""
         return _names(self.jobs[(self.jobs["before"] != "blocked") & (self.jobs["after"] == "blocked")])
 
+    @property
+    def together(self) -> list[str]:
+        """Waiting jobs that can all start at once, if they take turns by priority and then by age."""
+        return _paths(self._turns.together)
+
+    @property
+    def crowded_out(self) -> list[str]:
+        """Waiting jobs that have no blocker alone, but have one once those before them have started."""
+        return _paths(self._turns.crowded_out)
+
+    @cached_property
+    def _turns(self) -> Turns:
+        before, after = self.jobs["before"], self.jobs["after"]
+        doubted = (after == "undetermined") & (before != after) & self._after.facts.covers("Node")
+        return take_turns(self._after, _refs(self.jobs[after == "clear"]), _refs(self.jobs[doubted]))
+
     @cached_property
     def objects(self) -> pd.DataFrame:
         """Objects that only one side has (`added`, `removed`), or whose spec, labels or phase `changed`."""
@@ -78,20 +96,33 @@ class Changes:
 
     @property
     def summary(self) -> str:
-        unsure = _names(
-            self.jobs[(self.jobs["before"] == "blocked") & (self.jobs["after"] == "undetermined")]
-        )
-        still = _names(self.jobs[(self.jobs["before"] == "blocked") & (self.jobs["after"] == "blocked")])
-        gone = _names(self.jobs[(self.jobs["before"] == "blocked") & (self.jobs["after"] == "absent")])
+        gone = self._went("blocked", "absent")
+        ended = [job for job in gone if was_placed(self._after, job)]
         groups = {
             "Can run now": self.runnable,
-            "Ran and ended": [job for job in gone if was_placed(self._after, job)],
+            "New, and can run": self._went("absent", "clear"),
+            "Has room to start": self._went("running", "clear"),
+            "Ran and ended": ended,
             "Newly blocked": self.blocked,
-            "Still blocked": still,
-            "No blocker left, but the input cannot prove that it runs": unsure,
+            "Still blocked": self._went("blocked", "blocked"),
+            "No blocker left, but the input cannot prove that it runs": self._went("blocked", "undetermined"),
+            "Needs a node, and the input cannot prove that it gets one": self._went(
+                "running", "undetermined"
+            ),
         }
         said = " ".join(f"{title}: {listed(names, 6)}." for title, names in groups.items() if names)
-        return " ".join([said or "No job's verdict changed.", *log_changes(self._before, self._after)])
+        sentences = [said or "No job's verdict changed.", *self._crowding()]
+        return " ".join([*sentences, *log_changes(self._before, self._after)])
+
+    def _went(self, before: str, after: str) -> list[str]:
+        return _names(self.jobs[(self.jobs["before"] == before) & (self.jobs["after"] == after)])
+
+    def _crowding(self) -> Iterator[str]:
+        first = listed(_paths(self._turns.first), 6)
+        if self.crowded_out:
+            yield f"Not all at once: starting {first} leaves no room for {listed(self.crowded_out, 6, 'or')}."
+        if unsettled := _paths(self._turns.unsettled):
+            yield f"Judged alone only, and not beside {first}: {listed(unsettled, 6)}."
 
     def _differences(self, schema: Schema, keys: list[str], measures: list[str]) -> pd.DataFrame:
         before, after = (
@@ -120,8 +151,16 @@ def _state(case: Case, subject: Ref) -> tuple[str, str | None]:
 
 
 def _names(jobs: pd.DataFrame) -> list[str]:
-    pairs = zip(jobs["namespace"], jobs["name"], strict=True)
-    return list(dict.fromkeys(name if pd.isna(space) else f"{space}/{name}" for space, name in pairs))
+    return _paths(_refs(jobs))
+
+
+def _refs(jobs: pd.DataFrame) -> list[Ref]:
+    rows = jobs[list(_NAMED)].itertuples(index=False)
+    return [Ref(kind, None if pd.isna(space) else space, name) for kind, space, name in rows]
+
+
+def _paths(jobs: Iterable[Ref]) -> list[str]:
+    return list(dict.fromkeys(job.path for job in jobs))
 
 
 def _changed_fields(old: Obj, new: Obj) -> list[str]:

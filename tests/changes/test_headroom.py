@@ -36,3 +36,21 @@ def test_shared_cards_limit_what_fits():
     wanted["spec"]["containers"][0]["resources"] = {"limits": {GPU: 1, "nvidia.com/gpumem": 10000}}
     scope = gs.from_objects([shared, wanted])
     assert (scope.how_many_fit("p"), scope.largest_that_fits("p", "nvidia.com/gpumem")) == (2, 24000)
+
+
+@pytest.mark.parametrize("question", ["how_many_fit", "largest_that_fits"])
+def test_unknown_is_not_zero(question):
+    with pytest.raises(gs.InputError, match="cannot tell what fits"):
+        getattr(gs.from_objects([node("a"), pod("p")], complete=False), question)("p")
+
+
+def test_a_resource_that_nothing_has_is_refused():
+    with pytest.raises(gs.InputError, match=f"Did you mean {GPU}"):
+        gs.from_objects([node("a"), pod("p")]).largest_that_fits("p", "gpu")
+
+
+def test_ray_actors_are_counted_in_the_worst_order():
+    trapped = gs.sample("fractional-hang")
+    assert (trapped.how_many_fit("A"), trapped.largest_that_fits("A")) == (0, 8)
+    # Ten halves wait, on 16 GPUs.
+    assert trapped.what_if(requests={"A": {"GPU": 0.5}}).how_many_fit("A") == 32

@@ -34,6 +34,7 @@ def full():
         {"add_nodes": {"a": 1}},
         {"patch": {"Node/b": {"spec": {"unschedulable": None}}}},
         {"patch": {"b": [{"op": "remove", "path": "/spec/unschedulable"}]}},
+        {"patch": {"b": {"op": "remove", "path": "/spec/unschedulable"}}},
         {"apply": node("c")},
         {"apply": yaml.safe_dump(node("c"))},
     ],
@@ -97,6 +98,17 @@ def test_forgetting_an_event_does_not_make_a_job_runnable():
     [
         ({"remove": "hgo"}, "no object named hgo. Did you mean hog"),
         ({"requests": {"train": {"memory": "16GB"}}}, "memory of train: '16GB' is not a Kubernetes quantity"),
+        ({"requests": {"train": {"gpu": 0}}}, "resource named gpu. Did you mean nvidia.com/gpu"),
+        ({"requests": {"train": {"nvida.com/gpu": 1}}}, "Did you mean nvidia.com/gpu"),
+        ({"requests": {"train": {"mem": "1Gi"}}}, "Did you mean memory"),
+        ({"requests": {"train": {GPU: 0.5}}}, "only whole numbers of nvidia.com/gpu"),
+        ({"requests": {"train": {"pods": 2}}}, "cannot ask for pods"),
+        ({"requests": "train"}, "requests takes a dict by name"),
+        ({"remove": [3]}, "remove takes a name"),
+        ({"patch": {"train": "spec: {}"}}, "as a dict to merge"),
+        ({"patch": {"train": {"nodeSelector": {"a": "b"}}}}, "has no field nodeSelector"),
+        ({"patch": {"train": {"spec": {"nodeName": "a"}}}}, "cannot bind"),
+        ({"patch": {"train": {"spec": {"containers": [{"name": "mian"}]}}}}, "Did you mean main"),
         ({"replicas": {"train": 2}}, "no replica count"),
         ({"quota": {"nobody": {GPU: 1}}}, "no queue or quota nobody"),
         ({"patch": {"a": [{"op": "remove", "path": "/spec/absent"}]}}, "does not apply to Node a"),
@@ -161,3 +173,129 @@ def test_a_new_template_is_tried_on_the_pods_that_run():
     running = applied(job("j", gpus=8), active=1)
     scope = gs.from_objects([node("a"), running, owned_by(running, pod("j-x", 8, on="a"))])
     assert scope.what_if(apply=job("j", gpus=9)).explain("j")[0].code == "request-too-large"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"quota": {"main": {"gpu": 1}}}, "Did you mean nvidia.com/gpu"),
+        ({"guarantee": {"main": {"GPU": 1}}}, "Did you mean nvidia.com/gpu"),
+        ({"quota": {"main": {"memory": "1Gi"}}}, "main has no limit of memory"),
+        ({"quota": {"team": {GPU: 1}}}, "It has main, ml/gpus and other/gpus"),
+        ({"quota": {"gpus": {GPU: 1}}}, "could mean ml/gpus or other/gpus"),
+        ({"weight": {"ml/gpus": 2}}, "gpus has no weight"),
+    ],
+)
+def test_a_quota_that_cannot_be_set_says_why(change, message):
+    with pytest.raises(gs.InputError, match=message):
+        gs.from_objects([node("a"), *kueue_queue(1), quota(1), quota(1, "other")]).what_if(**change)
+
+
+def test_a_resource_that_no_node_shows_may_still_be_real():
+    alone = gs.from_objects([job("j", gpus=0)], complete=False)
+    assert "amd.com/gpu" in set(alone.what_if(requests={"j": {"amd.com/gpu": 1}}).requests["resource"])
+    limited = gs.from_objects([node("a"), quota(8), job("j")])
+    assert limited.what_if(quota={"gpus": {"count/pods": 0}}).changes.blocked == ["ml/j"]
+
+
+def test_one_freed_gpu_starts_one_job_the_most_urgent():
+    waiting = [pod("p0"), pod("p1", priority=5), pod("p2")]
+    changes = gs.from_objects([node("a", gpus=1), pod("hog", on="a"), *waiting]).what_if(remove="hog").changes
+    assert changes.runnable == ["ml/p0", "ml/p1", "ml/p2"]
+    assert (changes.together, changes.crowded_out) == (["ml/p1"], ["ml/p0", "ml/p2"])
+    assert "starting ml/p1 leaves no room for ml/p0 or ml/p2" in changes.summary
+
+
+@pytest.mark.parametrize(
+    ("name", "limited"),
+    [
+        ("gpus", [quota(1), *(job(name, gpus=2) for name in "xyz")]),
+        ("main", [*kueue_queue(1), *(in_kueue(job(name, gpus=2)) for name in "xyz")]),
+        (
+            "q",
+            [
+                volcano.queue("q", capability={GPU: 1}),
+                *(volcano.job(name, "q", volcano.task("w", 1, 2)) for name in "xyz"),
+            ],
+        ),
+    ],
+)
+def test_jobs_share_a_raised_quota(name, limited):
+    changes = gs.from_objects([node("a"), *limited]).what_if(quota={name: {GPU: 5}}).changes
+    assert (changes.together, changes.crowded_out) == (["ml/x", "ml/y"], ["ml/z"])
+
+
+def test_drained_pods_compete_for_the_room_that_is_left():
+    scope = gs.from_objects([node("a"), node("b", gpus=4), pod("x", 4, on="a"), pod("y", 4, on="a")])
+    changes = scope.what_if(drain="a").changes
+    assert (changes.together, changes.crowded_out) == (["ml/x"], ["ml/y"])
+
+
+def test_a_new_job_that_can_run_is_named(full):
+    assert "New, and can run: ml/small." in full.what_if(apply=job("small")).changes.summary
+
+
+def test_a_patch_to_a_running_pod_is_judged_as_a_new_pod(full):
+    def sized(gpus):
+        resources = {"requests": {GPU: gpus}, "limits": {GPU: gpus}}
+        return full.what_if(
+            patch={"hog": {"spec": {"containers": [{"name": "main", "resources": resources}]}}}
+        )
+
+    assert sized(9).changes.blocked == ["ml/hog"]
+    kept = sized(2).requests.query("pod == 'hog'")
+    assert dict(zip(kept["resource"], kept["request"], strict=True)).items() >= {GPU: 2, "cpu": 1}.items()
+    labelled = full.what_if(patch={"hog": {"metadata": {"labels": {"team": "x"}}}})
+    assert labelled.pods.query("pod == 'hog'")["node"].tolist() == ["a"]
+
+
+def test_a_misspelt_field_in_a_patch_gets_a_note(full):
+    after = full.what_if(patch={"train": {"spec": {"nodeSelecter": {"a": "b"}}}})
+    assert after.notes == ["The patch to Pod ml/train sets no field that the model reads."]
+
+
+@pytest.mark.parametrize(("effect", "blocked"), [("NoExecute", ["ml/hog"]), ("NoSchedule", [])])
+def test_a_new_taint_evicts_only_with_no_execute(full, effect, blocked):
+    after = full.what_if(patch={"a": {"spec": {"taints": [{"key": "repair", "effect": effect}]}}})
+    assert after.changes.blocked == blocked
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"replicas": {"serve": 1}},
+        {"patch": {"serve": {"spec": {"replicas": 1}}}},
+        {"apply": deployment("serve", 1, gpus=4)},
+    ],
+)
+def test_fewer_replicas_free_their_gpus_however_they_are_asked_for(change):
+    serve = applied(deployment("serve", 2, gpus=4), replicas=2)
+    pods = [owned_by(serve, pod(f"serve-{n}", 4, on="a")) for n in range(2)]
+    scope = gs.from_objects([node("a"), serve, *pods, pod("train", 4)])
+    assert scope.what_if(**change).changes.runnable == ["ml/train"]
+
+
+def test_a_removed_node_takes_its_daemons_along():
+    daemons = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}}
+    scope = gs.from_objects([node("a"), node("b"), owned_by(daemons, pod("agent-a", 0, on="a"))])
+    assert scope.what_if(drain="a").pods["pod"].tolist() == ["agent-a"]
+    assert scope.what_if(remove="a").pods.empty
+
+
+def test_the_actors_of_a_removed_ray_node_wait_for_another():
+    scope = gs.sample("fractional-hang")
+    after = scope.what_if(remove="2f635d1b")
+    assert (len(after.nodes), after.explain()[0].affected) == (1, 2)
+    assert after.nodes["gpus_free"].tolist() == pytest.approx([3.2])
+    with pytest.raises(gs.InputError, match="no cordon"):
+        scope.what_if(cordon="2f635d1b")
+    with pytest.raises(gs.InputError, match="Did you mean GPU"):
+        scope.what_if(requests={"A": {"GPUs": 1}})
+
+
+def test_what_ifs_can_be_chained_and_saved(full, tmp_path):
+    after = full.what_if(uncordon="b").what_if(apply=job("big", gpus=8))
+    assert (after.changes.runnable, full.compare(after).runnable) == ([], ["ml/train"])
+    opened = gs.load(after.save(tmp_path / "tried.gpuscope"))
+    assert opened.changes.summary == full.compare(after).summary
+    assert len(opened.changes.crowded_out) == 1

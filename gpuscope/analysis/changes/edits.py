@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from gpuscope.analysis.changes import whatif
 from gpuscope.analysis.changes.manifests import Manifest, read_manifest, with_manifest
-from gpuscope.analysis.changes.patches import differences, patched
-from gpuscope.analysis.changes.steps import SOURCE, apply_steps, joined, target_of
+from gpuscope.analysis.changes.resource_names import check_limited
+from gpuscope.analysis.changes.steps import apply_steps, joined
+from gpuscope.analysis.changes.user_patches import cleaned, scaled_down, with_patch
 from gpuscope.analysis.names import object_named
-from gpuscope.core.errors import InputError, Note, QuantityError
-from gpuscope.core.fixes import Fix, Step, create, set_fields
-from gpuscope.core.objects import Json, Obj, api_group
+from gpuscope.core.errors import InputError, QuantityError
+from gpuscope.core.fixes import Fix, Step
+from gpuscope.core.objects import Json
 from gpuscope.core.quantities import parse_quantity
-from gpuscope.inputs.objects import to_object
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.common.system import QuotaChange
 
@@ -24,6 +24,16 @@ __all__ = ["Amounts", "Edits", "Manifest", "Names", "carry_out"]
 
 Amounts = Mapping[str, float | str]
 Names = str | Iterable[str]
+T = TypeVar("T")
+_EXAMPLES = {
+    "patch": '{"train": {"spec": {"suspend": False}}}',
+    "add_nodes": '{"gpu-0": 2}',
+    "quota": '{"research": {"nvidia.com/gpu": 16}}',
+    "guarantee": '{"research": {"nvidia.com/gpu": 4}}',
+    "weight": '{"research": 2}',
+    "requests": '{"train": {"memory": "64Gi"}}',
+    "replicas": '{"train": 2}',
+}
 
 
 @dataclass(frozen=True)
@@ -48,26 +58,26 @@ def carry_out(start: Case, edits: Edits) -> Case:
     for fix in edits.fixes:
         case = apply_steps(case, _steps(case, fix))
     if edits.apply is not None:
-        case = with_manifest(case, read_manifest(edits.apply))
-    for name, patch in (edits.patch or {}).items():
-        case = apply_steps(case, [_cleaned(case, _patch_step(object_named(case, name), patch))])
-    for name in _names(edits.remove):
+        case = scaled_down(case, with_manifest(case, read_manifest(edits.apply)))
+    for name, patch in _by_name("patch", edits.patch):
+        case = scaled_down(case, with_patch(case, object_named(case, name), patch))
+    for name in _names("remove", edits.remove):
         case = whatif.remove(case, name)
-    for name, count in (edits.add_nodes or {}).items():
+    for name, count in _by_name("add_nodes", edits.add_nodes):
         case = whatif.add_nodes(case, name, _count(count))
-    for names, cordoned in ((edits.uncordon, False), (edits.cordon, True)):
-        for name in _names(names):
-            case = whatif.set_cordon(case, name, cordoned)
-    for name in _names(edits.drain):
+    for name in _names("uncordon", edits.uncordon):
+        case = whatif.set_cordon(case, name, False)
+    for name in _names("cordon", edits.cordon):
+        case = whatif.set_cordon(case, name, True)
+    for name in _names("drain", edits.drain):
         case = whatif.drain(case, name)
-    weights = [
-        _quota_change(name, "weight", None, _count(value)) for name, value in (edits.weight or {}).items()
-    ]
-    limits = [*_quota_changes("limit", edits.quota), *_quota_changes("guarantee", edits.guarantee)]
-    case = whatif.change_quotas(case, [*limits, *weights])
-    for name, amounts in (edits.requests or {}).items():
+    for change in _quota_changes(edits):
+        if change.resource:
+            check_limited(case, change.resource)
+        case = whatif.change_quotas(case, [change])
+    for name, amounts in _by_name("requests", edits.requests):
         case = whatif.change_requests(case, name, _amounts(name, amounts, unlimited=False))
-    for name, count in (edits.replicas or {}).items():
+    for name, count in _by_name("replicas", edits.replicas):
         case = whatif.change_replicas(case, name, _count(count))
     return case
 
@@ -75,47 +85,27 @@ def carry_out(start: Case, edits: Edits) -> Case:
 def _steps(case: Case, fix: Fix | Step) -> Sequence[Step]:
     if not isinstance(fix, Fix | Step):
         raise TypeError(
-            f"what_if takes a Fix or a Step by position, not {type(fix).__name__}. Use its keywords."
+            f"what_if takes a Fix or a Step by position, such as finding.fixes[0], not {type(fix).__name__}. "
+            "Other changes have keywords."
         )
     if isinstance(fix, Fix) and not fix.steps:
         raise InputError(f"This fix is advice that the model cannot try: {fix.summary}")
-    return [_cleaned(case, step) for step in joined(fix.steps if isinstance(fix, Fix) else [fix])]
+    return [cleaned(case, step) for step in joined(fix.steps if isinstance(fix, Fix) else [fix])]
 
 
-def _cleaned(case: Case, step: Step) -> Step:
-    """What the user's own step adds is read like any other input, and so loses its private values."""
-    old = target_of(case, step) if step.action == "patch" else None
-    if not (old or step.action == "create") or api_group(step.target.apiVersion).endswith(".gpuscope"):
-        return step
-    notes: list[Note] = []
-    new = to_object(patched(old, step.patch or ()) if old else step.object, SOURCE, notes=notes)
-    if new is None or (new.partial and not (old and old.partial)):
-        raise InputError(
-            " ".join([f"The change to {step.target.ref} cannot be used.", *(n.text for n in notes)])
-        )
-    if old is None:
-        return create(new.body)
-    if new.ref != Obj.of(old.body, SOURCE).ref:
-        raise InputError(f"A patch cannot change the name, namespace or kind of {old.ref}.")
-    return Step("patch", step.target, [change.operation for change in differences(old.body, new.body)])
+def _names(argument: str, names: Names | None) -> list[str]:
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if names is not None and not all(isinstance(name, str) and name for name in given):
+        raise InputError(f"{argument} takes a name, or a list of names.")
+    return list(dict.fromkeys(name for name in given if isinstance(name, str)))
 
 
-def _patch_step(obj: Obj, patch: Sequence[Json] | Json) -> Step:
-    if isinstance(patch, Mapping):
-        return set_fields(obj, dict(_leaves(patch, ())))
-    return Step("patch", obj.target, list(patch))
-
-
-def _leaves(merge_patch: Json, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
-    for key, value in merge_patch.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, (*path, key))
-        else:
-            yield (*path, key), value
-
-
-def _names(names: Names) -> Iterable[str]:
-    return [names] if isinstance(names, str) else names
+def _by_name(argument: str, given: Mapping[str, T] | None) -> Iterable[tuple[str, T]]:
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise InputError(f"{argument} takes a dict by name, such as {argument}={_EXAMPLES[argument]}.")
+    return given.items()
 
 
 def _count(value: Any) -> int:
@@ -125,7 +115,7 @@ def _count(value: Any) -> int:
 
 
 def _amounts(name: str, amounts: Amounts, unlimited: bool) -> dict[str, float]:
-    if not isinstance(amounts, Mapping):
+    if not isinstance(amounts, Mapping) or not all(isinstance(key, str) for key in amounts):
         raise InputError(f'Give the amounts of {name} by resource, such as {{"nvidia.com/gpu": 2}}.')
     parsed = {}
     for resource, value in amounts.items():
@@ -138,12 +128,15 @@ def _amounts(name: str, amounts: Amounts, unlimited: bool) -> dict[str, float]:
     return parsed
 
 
-def _quota_changes(
-    column: Literal["limit", "guarantee"], queues: Mapping[str, Amounts] | None
-) -> Iterator[QuotaChange]:
-    for name, amounts in (queues or {}).items():
-        for resource, value in _amounts(name, amounts, unlimited=column == "limit").items():
-            yield _quota_change(name, column, resource, value)
+def _quota_changes(edits: Edits) -> Iterator[QuotaChange]:
+    for name, amounts in _by_name("quota", edits.quota):
+        for resource, value in _amounts(name, amounts, unlimited=True).items():
+            yield _quota_change(name, "limit", resource, value)
+    for name, amounts in _by_name("guarantee", edits.guarantee):
+        for resource, value in _amounts(name, amounts, unlimited=False).items():
+            yield _quota_change(name, "guarantee", resource, value)
+    for name, weight in _by_name("weight", edits.weight):
+        yield _quota_change(name, "weight", None, _count(weight))
 
 
 def _quota_change(

@@ -1,17 +1,24 @@
-"""How many more pods of one shape pass every gate, and how large one can be."""
+"""How many more pods or actors of one shape pass every gate, and how large one can be."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
+from gpuscope.analysis.changes.resource_names import check_demanded, check_requested
 from gpuscope.analysis.changes.steps import apply_steps
 from gpuscope.analysis.changes.whatif import change_pods
-from gpuscope.analysis.gates import diagnose_job
+from gpuscope.analysis.gates import Diagnosis, diagnose_job
+from gpuscope.analysis.questions import main_resource, pod_meant
+from gpuscope.core.errors import InputError
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Step, create
+from gpuscope.core.objects import Json
 from gpuscope.core.quantities import to_natural
 from gpuscope.core.refs import Ref
+from gpuscope.core.resources import is_gpu
+from gpuscope.core.tables import CAPACITY
 from gpuscope.systems.common.case import Case
+from gpuscope.systems.common.devices import MOST_CARDS
 from gpuscope.systems.kube.fit.room import count_copies, room_for
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.podsets import PodSet
@@ -23,27 +30,85 @@ from gpuscope.systems.kube.workloads.table import QUEUE_KEYS
 _NAME = "gpuscope-copies"
 #: Above any amount of a resource that a sharing scheduler counts itself, such as MiB of GPU memory.
 _PLENTY = 2**24
+#: An actor may ask for nothing, and then any number fit.
+_MOST_ACTORS = 2**16
 
 
-def how_many_fit(case: Case, pods: PodSet) -> int:
-    copies = _Copies(case, pods)
+def how_many_fit(case: Case, pod: str | Json) -> int:
+    if isinstance(pod, str) and _outside_steps(case, pod, {}, 1):
+        return _how_many_outside(case, pod)
+    copies = _Copies(case, pod_meant(case, pod))
     on_nodes = count_copies(Weighing(*copies.submitted(1)).fit)
-    return _largest(lambda count: not copies.blockers(copies.submitted(count)[0]), on_nodes)
+    count = _largest(lambda count: not copies.judged(copies.submitted(count)[0]).blockers, on_nodes)
+    return count or _none(copies.judged(copies.submitted(1)[0]))
 
 
-def largest_that_fits(case: Case, pods: PodSet, resource: str) -> float:
-    copies = _Copies(case, pods)
+def largest_that_fits(case: Case, pod: str | Json, resource: str | None) -> float:
+    if isinstance(pod, str) and _outside_steps(case, pod, {}, 1):
+        return _largest_outside(case, pod, resource or "GPU")
+    pods = pod_meant(case, pod)
+    check_requested(case, {resource} - pods.requests.keys() if resource else ())
+    asked, copies = resource or main_resource(pods), _Copies(case, pods)
     weighing = Weighing(*copies.submitted(1))
-    on_nodes = int(room_for(weighing.fit, resource).max(initial=0))
+    on_nodes = int(room_for(weighing.fit, asked).max(initial=0))
 
-    def refusals(units: int) -> list[Finding]:
-        return copies.blockers(
-            change_pods(weighing.case, weighing.pods, {resource: to_natural(resource, units)})
-        )
+    def judged(units: int) -> Diagnosis:
+        return copies.judged(change_pods(weighing.case, weighing.pods, {asked: to_natural(asked, units)}))
 
-    most = _PLENTY if resource in weighing.left_to_others else on_nodes
-    units = _largest(lambda units: all(map(_wants_more, refusals(units))), most)
-    return to_natural(resource, 0 if units and refusals(units) else units)
+    most = _PLENTY if asked in weighing.left_to_others else on_nodes
+    units = _largest(lambda units: all(map(_wants_more, judged(units).blockers)), most)
+    if units == _PLENTY:
+        raise InputError(f"The input does not show the cards that limit {asked}.")
+    if not units:
+        return _none(judged(1))
+    return 0.0 if judged(units).blockers else to_natural(asked, units)
+
+
+def _none(smallest: Diagnosis) -> int:
+    """Zero, if the model finds even the smallest case refused. Unknown is not zero."""
+    may_wait = any(found.basis == "computed" and found.severity == "warning" for found in smallest.findings)
+    if smallest.verdict == "undetermined" and not may_wait:
+        doubts = sorted(smallest.unknowns, key=lambda check: check.gate != "node")
+        reasons = (check.reason.replace(_NAME, "the pod") for check in doubts[:1])
+        raise InputError(" ".join(["The input cannot tell what fits.", *reasons]))
+    return 0
+
+
+def _outside_steps(case: Case, name: str, requests: Mapping[str, float], count: int) -> Sequence[Step]:
+    hooks = (system.submit_copies for system in case.systems if system.submit_copies)
+    return next(filter(None, (submit(case, name, requests, count) for submit in hooks)), ())
+
+
+def _judged_outside(case: Case, name: str, requests: Mapping[str, float], count: int) -> Diagnosis:
+    steps = _outside_steps(case, name, requests, count)
+    return diagnose_job(apply_steps(case, steps), [steps[-1].target.ref])
+
+
+def _how_many_outside(case: Case, name: str) -> int:
+    def passes(count: int) -> bool:
+        return _judged_outside(case, name, {}, count).verdict == "clear"
+
+    most = 1
+    while most < _MOST_ACTORS and passes(most):
+        most *= 2
+    return _largest(passes, most) or _none(_judged_outside(case, name, {}, 1))
+
+
+def _largest_outside(case: Case, name: str, resource: str) -> float:
+    """From the top down: Ray can keep a request waiting on one node where a larger one goes to another."""
+    check_demanded(case, [resource])
+    spellings = (system.demand_names(case) for system in case.systems if system.demand_names)
+    own = next((names[resource] for names in spellings if resource in names), resource)
+    rows = case.table(CAPACITY).query("system != 'kube'")
+    rows = rows[rows["resource"] == own]
+    amounts = {*rows["free"].dropna(), *rows["allocatable"].dropna()} - {0}
+    if is_gpu(own):
+        whole = range(1, min(int(max(amounts, default=1)), MOST_CARDS) + 1)
+        amounts = {*whole, *(share / 100 for share in range(1, 100))}
+    for amount in sorted(amounts, reverse=True):
+        if _judged_outside(case, name, {own: amount}, 1).verdict == "clear":
+            return float(amount)
+    return _none(_judged_outside(case, name, {own: min(amounts, default=1)}, 1))
 
 
 def _wants_more(refusal: Finding) -> bool:
@@ -97,8 +162,8 @@ class _Copies:
         case = apply_steps(self.case, [create(job)], only=[self.ref])
         return case, pod_sets_of(case, self.ref)[0]
 
-    def blockers(self, case: Case) -> list[Finding]:
-        return diagnose_job(apply_steps(case, (), only=[self.ref]), [self.ref]).blockers
+    def judged(self, case: Case) -> Diagnosis:
+        return diagnose_job(apply_steps(case, (), only=[self.ref]), [self.ref])
 
 
 def _queue_marks(case: Case, pods: PodSet) -> dict[str, str]:

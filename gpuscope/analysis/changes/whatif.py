@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, islice
 
+import pandas as pd
+
+from gpuscope.analysis.changes.resource_names import check_demanded, check_requested
 from gpuscope.analysis.changes.steps import apply_steps, unbound
-from gpuscope.analysis.names import object_named, objects_named, suggestion, waiting_named
+from gpuscope.analysis.names import object_named, objects_named, waiting_named
 from gpuscope.core.errors import InputError
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Step, set_fields
 from gpuscope.core.objects import Obj
+from gpuscope.core.resources import is_extended
 from gpuscope.core.tables import QUOTAS
+from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.common.system import QuotaChange
 from gpuscope.systems.kube.cluster import cluster
@@ -36,13 +41,27 @@ def change_quotas(case: Case, changes: Iterable[QuotaChange]) -> Case:
     for change in changes:
         step = quota_step(case, change)
         if step is None:
-            known = case.table(QUOTAS)["queue"].dropna()
-            hint = "" if (known == change.queue).any() else suggestion(change.queue, known)
-            raise InputError(
-                f"The input has no queue or quota {change.queue} whose {change.column} can be set.{hint}"
-            )
+            raise InputError(_why_not_set(case, change))
         case = apply_steps(case, [step])
     return case
+
+
+def _why_not_set(case: Case, change: QuotaChange) -> str:
+    table = case.table(QUOTAS)
+    own = table[table["queue"] == change.queue]
+    own = own[own["namespace"] == change.namespace] if change.namespace else own
+    if own.empty:
+        name, known = "/".join(filter(None, (change.namespace, change.queue))), _quota_names(table)
+        return f"The input has no queue or quota {name}." + (f" It has {listed(known, 8)}." if known else "")
+    if len(choices := _quota_names(own)) > 1:
+        return f"{change.queue} could mean {listed(choices, word='or')}. Name one of these."
+    what = " in ".join(filter(None, (change.resource, change.flavor)))
+    return f"{change.queue} has no {change.column}{what and f' of {what}'} in the input that can be set."
+
+
+def _quota_names(quotas: pd.DataFrame) -> list[str]:
+    pairs = quotas[["namespace", "queue"]].drop_duplicates().fillna("").itertuples(index=False)
+    return sorted(f"{namespace}/{queue}".lstrip("/") for namespace, queue in pairs if queue)
 
 
 def droppable_checks(case: Case, pods: PodSet) -> list[str]:
@@ -106,9 +125,15 @@ def change_demand(case: Case, finding: Finding, requests: Mapping[str, float], c
 
 def change_requests(case: Case, name: str, requests: Mapping[str, float]) -> Case:
     if changed := _outside_kubernetes(case, name, requests, None):
+        check_demanded(case, requests)
         return changed
-    if not waiting_named(case, name):
-        case = _restarted(case, object_named(case, name))
+    running = None if waiting_named(case, name) else object_named(case, name)
+    check_requested(case, requests)
+    for resource, amount in requests.items():
+        if is_extended(resource) and amount % 1:
+            raise InputError(f"Kubernetes takes only whole numbers of {resource}, not {amount:g}.")
+    if running:
+        case = _restarted(case, running)
     found = waiting_named(case, name)
     if not found:
         raise InputError(f"{name} has no pods whose request could change.")
@@ -168,7 +193,16 @@ def add_nodes(case: Case, like: str, how_many: int) -> Case:
     return apply_steps(case, [new_node(state, position, name) for name in islice(names, how_many)])
 
 
+def _without_outside_node(case: Case, name: str) -> Case | None:
+    """None unless the name means a node of another system than Kubernetes."""
+    offers = (system.remove_node(case, name) for system in case.systems if system.remove_node)
+    steps = None if objects_named(case, name, "Node") else next(filter(None, offers), None)
+    return apply_steps(case, steps) if steps else None
+
+
 def set_cordon(case: Case, name: str, cordoned: bool) -> Case:
+    if _without_outside_node(case, name):
+        raise InputError(f"{name} is no Kubernetes node, so it has no cordon. It can be drained or removed.")
     node = object_named(case, name, "Node")
     taints = node.get("spec", "taints", default=[])
     kept = [taint for taint in taints if cordoned or taint.get("key") != CORDON.key]
@@ -180,6 +214,8 @@ def set_cordon(case: Case, name: str, cordoned: bool) -> Case:
 
 def drain(case: Case, name: str) -> Case:
     """Cordon the node. Its pods wait for another, but for a DaemonSet's and static ones, which stay."""
+    if changed := _without_outside_node(case, name):
+        return changed
     case = set_cordon(case, name, True)
     state = cluster(case)
     here = state.pods_on(state.nodes.position[object_named(case, name, "Node").name]).tolist()
@@ -191,9 +227,16 @@ def drain(case: Case, name: str) -> Case:
 
 def remove(case: Case, name: str) -> Case:
     """Delete an object with all that it owns. A node's pods are drained first."""
+    if changed := _without_outside_node(case, name):
+        return changed
     top = next((ref for pods in waiting_named(case, name) if (ref := pods.subject).name == name), None)
     if top and case.objects.get(top) is None:
         owned = filter(None, map(case.objects.get, owners(case).owned(top)))
         return apply_steps(case, [Step("delete", obj.target) for obj in owned])
     obj = object_named(case, name)
-    return apply_steps(drain(case, name) if obj.kind == "Node" else case, [Step("delete", obj.target)])
+    if obj.kind != "Node":
+        return apply_steps(case, [Step("delete", obj.target)])
+    case = drain(case, name)
+    state = cluster(case)
+    staying = (state.pods.objects[pod] for pod in state.pods_on(state.nodes.position[obj.name]).tolist())
+    return apply_steps(case, [Step("delete", each.target) for each in (obj, *staying)])

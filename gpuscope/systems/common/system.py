@@ -91,5 +91,11 @@ class System:
     set_quota: Callable[[Case, QuotaChange], Step | None] | None = None
     #: The steps that add so many nodes like one of its own, or None if it has no node of that name.
     add_nodes: Callable[[Case, str, int], Sequence[Step] | None] | None = None
+    #: The steps that take one of its own nodes away, or none if it has no node of that name.
+    remove_node: Callable[[Case, str], Sequence[Step]] | None = None
     #: The steps that give waiting work outside Kubernetes, by name, a new request or total count.
     set_demand: Callable[[Case, str, Mapping[str, float], int | None], Sequence[Step]] | None = None
+    #: The resources that such work can ask for, by each spelling. Empty if the input cannot tell.
+    demand_names: Callable[[Case], Mapping[str, str]] | None = None
+    #: The steps that submit so many like such work, in place of those that wait. The last creates them.
+    submit_copies: Callable[[Case, str, Mapping[str, float], int], Sequence[Step]] | None = None

@@ -6,7 +6,7 @@ from gpuscope.systems.ray.config.expand import EXPANDERS
 from gpuscope.systems.ray.config.files import read_config
 from gpuscope.systems.ray.kinds import KINDS
 from gpuscope.systems.ray.logs import LOG_FORMATS
-from gpuscope.systems.ray.model.demand import set_demand
+from gpuscope.systems.ray.model.demand import demand_names, remove_node, set_demand, submit_copies
 from gpuscope.systems.ray.readers.objects import write_objects
 from gpuscope.systems.ray.readers.read import read_ray
 from gpuscope.systems.ray.rules.capacity_fixes import add_nodes, fix_layers
@@ -28,5 +28,8 @@ SYSTEM = System(
     rules=(waiting_work, gpu_layers, skypilot.what_skypilot_said),
     fixers=(fix_work, fix_layers),
     add_nodes=add_nodes,
+    remove_node=remove_node,
     set_demand=set_demand,
+    demand_names=demand_names,
+    submit_copies=submit_copies,
 )

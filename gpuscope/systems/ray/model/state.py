@@ -215,6 +215,10 @@ class Cluster:
             found.setdefault(work.inside, []).append(work)
         return found
 
+    def node_named(self, name: str) -> Node | None:
+        """By its id, or by the short form that findings show."""
+        return next((node for node in self.nodes if name in (node.name, node.obj.name, node.title)), None)
+
     @property
     def size(self) -> int | None:
         return None if self.others is None else len(self.nodes) + self.others

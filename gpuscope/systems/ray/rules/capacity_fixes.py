@@ -133,9 +133,7 @@ def _nodes_like(state: Cluster, model: Node, count: int) -> list[Step]:
 
 def add_nodes(case: Case, like: str, count: int) -> list[Step] | None:
     state = cluster(case)
-    model = next(
-        (node for node in (state.nodes if state else ()) if like in (node.name, node.obj.name)), None
-    )
+    model = state.node_named(like) if state else None
     return _nodes_like(state, model, count) if state and model else None
 
 
