@@ -137,10 +137,12 @@ def test_two_dumps_can_be_compared(full):
     }
 
 
+def exhausted_ray():
+    return gs.load(path for path in (CAPTURES / "ray/exhausted").iterdir() if path.name != "expected.json")
+
+
 def test_ray_nodes_can_be_added():
-    scope = gs.load(
-        set((CAPTURES / "ray" / "exhausted").iterdir()) - {CAPTURES / "ray/exhausted/expected.json"}
-    )
+    scope = exhausted_ray()
     after = scope.what_if(add_nodes={scope.nodes.query("gpus > 0")["node"].iloc[0]: 2})
     assert (len(after.nodes), after.explain().verdict) == (len(scope.nodes) + 2, "clear")
 
@@ -276,21 +278,24 @@ def test_fewer_replicas_free_their_gpus_however_they_are_asked_for(change):
 
 
 def test_a_removed_node_takes_its_daemons_along():
-    daemons = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}}
-    scope = gs.from_objects([node("a"), node("b"), owned_by(daemons, pod("agent-a", 0, on="a"))])
-    assert scope.what_if(drain="a").pods["pod"].tolist() == ["agent-a"]
-    assert scope.what_if(remove="a").pods.empty
+    daemons = applied(deployment("agent", None, 0) | {"kind": "DaemonSet"}, desiredNumberScheduled=2)
+    pods = [owned_by(daemons, pod(f"agent-{name}", 0, on=name)) for name in "ab"]
+    scope = gs.from_objects([node("a"), node("b"), daemons, *pods])
+    assert scope.what_if(drain="a").pods["node"].tolist() == ["a", "b"]
+    after = scope.what_if(remove="a")
+    assert (after.pods["pod"].tolist(), after.explain().verdict) == (["agent-b"], "clear")
 
 
 def test_the_actors_of_a_removed_ray_node_wait_for_another():
-    scope = gs.sample("fractional-hang")
-    after = scope.what_if(remove="2f635d1b")
-    assert (len(after.nodes), after.explain()[0].affected) == (1, 2)
-    assert after.nodes["gpus_free"].tolist() == pytest.approx([3.2])
+    scope = exhausted_ray()
+    after = scope.what_if(remove="b11ecc4a")
+    assert (len(after.nodes), scope.explain()[0].affected, after.explain()[0].affected) == (1, 2, 4)
+    with pytest.raises(gs.InputError, match="is Ray's head"):
+        scope.what_if(drain="8f32172d")
     with pytest.raises(gs.InputError, match="no cordon"):
-        scope.what_if(cordon="2f635d1b")
+        scope.what_if(cordon="b11ecc4a")
     with pytest.raises(gs.InputError, match="Did you mean GPU"):
-        scope.what_if(requests={"A": {"GPUs": 1}})
+        scope.what_if(requests={"Trainer": {"GPUs": 1}})
 
 
 def test_what_ifs_can_be_chained_and_saved(full, tmp_path):

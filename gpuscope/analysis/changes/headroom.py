@@ -69,7 +69,7 @@ def _none(smallest: Diagnosis) -> int:
     may_wait = any(found.basis == "computed" and found.severity == "warning" for found in smallest.findings)
     if smallest.verdict == "undetermined" and not may_wait:
         doubts = sorted(smallest.unknowns, key=lambda check: check.gate != "node")
-        reasons = (check.reason.replace(_NAME, "the pod") for check in doubts[:1])
+        reasons = (check.reason.replace(_NAME, "that shape") for check in doubts[:1])
         raise InputError(" ".join(["The input cannot tell what fits.", *reasons]))
     return 0
 

@@ -18,6 +18,8 @@ CPU = "CPU"
 ACCELERATOR = "accelerator_type:"
 #: A node's own address, as a resource.
 ADDRESS = "node:"
+#: A resource that only the head has.
+HEAD_MARK = "node:__internal_head__"
 #: What every node has some of. Any other resource selects the nodes that offer it.
 ORDINARY = (GPU, CPU, "memory", "object_store_memory")
 

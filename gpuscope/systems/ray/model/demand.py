@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from gpuscope.core.errors import InputError
 from gpuscope.core.fixes import Step, create, set_fields
 from gpuscope.core.objects import Json, Obj
 from gpuscope.systems.common.case import Case
@@ -11,7 +12,7 @@ from gpuscope.systems.common.workloads import FieldPath
 from gpuscope.systems.ray.config.node_types import node_types
 from gpuscope.systems.ray.kinds import API_VERSION, GROUP, PLACEMENT_GROUP, WORK_KINDS
 from gpuscope.systems.ray.model.recorded import recorded
-from gpuscope.systems.ray.shapes import CPU, GPU, ORDINARY, natural, request_of, shape_of
+from gpuscope.systems.ray.shapes import CPU, GPU, HEAD_MARK, ORDINARY, natural, request_of, shape_of
 
 _SPELLINGS = {"cpu": CPU, "num_cpus": CPU, "gpu": GPU, "gpus": GPU, "num_gpus": GPU, "nvidia.com/gpu": GPU}
 
@@ -75,6 +76,8 @@ def remove_node(case: Case, name: str) -> list[Step]:
     node = state.node_named(name) if state else None
     if state is None or node is None:
         return []
+    if HEAD_MARK in node.total or len(state.nodes) == 1:
+        raise InputError(f"{node.title} is Ray's head, or its only node in the input. Ray needs it to run.")
     steps = [Step("delete", node.obj.target)]
     for work in state.work:
         if held := sum(holder.number for holder in node.holders if holder.ref == work.obj.ref):

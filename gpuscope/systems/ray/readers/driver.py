@@ -23,11 +23,20 @@ from gpuscope.systems.ray.readers.views import (
     View,
     quote,
 )
-from gpuscope.systems.ray.shapes import ADDRESS, CPU, GPU, Shape, plain, read_shape, ungrouped, units
+from gpuscope.systems.ray.shapes import (
+    ADDRESS,
+    CPU,
+    GPU,
+    HEAD_MARK,
+    Shape,
+    plain,
+    read_shape,
+    ungrouped,
+    units,
+)
 
 #: A warning's numbers are on the lines after it.
 _LONGEST_MESSAGE = 7
-_HEAD_MARK = "node:__internal_head__"
 
 
 def read_driver(lines: Sequence[Line], source: str) -> Iterator[View]:
@@ -149,7 +158,7 @@ def _warning_node(text: str, evidence: Evidence) -> list[NodeSeen]:
 
 
 def addresses(total: Shape) -> list[str]:
-    named = (name for name in plain(total) if name.startswith(ADDRESS) and name != _HEAD_MARK)
+    named = (name for name in plain(total) if name.startswith(ADDRESS) and name != HEAD_MARK)
     return [name.removeprefix(ADDRESS) for name in named]
 
 

@@ -10,7 +10,7 @@ from gpuscope.systems.common.intake import Intake
 from gpuscope.systems.common.packing import WHOLE
 from gpuscope.systems.ray.kinds import NODE
 from gpuscope.systems.ray.readers.views import NodeSeen, Trust, Usage, View
-from gpuscope.systems.ray.shapes import ACCELERATOR, ADDRESS, CPU, GPU, Shape, added, minus
+from gpuscope.systems.ray.shapes import ACCELERATOR, ADDRESS, CPU, GPU, HEAD_MARK, Shape, added, minus
 
 Sighting = tuple[View, NodeSeen]
 
@@ -25,7 +25,7 @@ class Nodes:
 
 def restore_names(views: Sequence[View]) -> None:
     """Undo the dashboard's camel case, by the spellings that other views have."""
-    known = {"object_store_memory", "node:__internal_head__"}
+    known = {"object_store_memory", HEAD_MARK}
     shapes: list[Shape] = []
     for view in views:
         usages = [usage for usage in (view.usage, *(node.usage for node in view.nodes)) if usage]
