@@ -234,9 +234,16 @@ def remove(case: Case, name: str) -> Case:
         owned = filter(None, map(case.objects.get, owners(case).owned(top)))
         return apply_steps(case, [Step("delete", obj.target) for obj in owned])
     obj = object_named(case, name)
-    if obj.kind != "Node":
-        return apply_steps(case, [Step("delete", obj.target)])
-    case = drain(case, name)
-    state = cluster(case)
-    staying = (state.pods.objects[pod] for pod in state.pods_on(state.nodes.position[obj.name]).tolist())
-    return apply_steps(case, [Step("delete", each.target) for each in (obj, *staying)])
+    if obj.kind == "Node":
+        return _without_drained_node(drain(case, name), obj)
+    return apply_steps(case, [Step("delete", obj.target)])
+
+
+def _without_drained_node(case: Case, node: Obj) -> Case:
+    """The pods that a drain leaves go with it, and their DaemonSets want one fewer."""
+    state, wanted = cluster(case), ("status", "desiredNumberScheduled")
+    here = state.pods_on(state.nodes.position[node.name]).tolist()
+    steps = [Step("delete", obj.target) for obj in (node, *(state.pods.objects[pod] for pod in here))]
+    daemon_sets = filter(None, map(case.objects.get, filter(None, map(state.pods.owner_of, here))))
+    fewer = (set_fields(obj, {wanted: obj.get(*wanted) - 1}) for obj in daemon_sets if obj.get(*wanted))
+    return apply_steps(case, [*steps, *fewer])
