@@ -4,5 +4,7 @@
   entry: gpuscope check --allow-waiting
   language: python
   files: (^|/)(k8s|kubernetes|manifests|deploy)/.*\.ya?ml$
+  # A Helm chart has to be rendered first.
+  exclude: (^|/)templates/
   # A quota in one file applies to the workloads in the others.
   require_serial: true

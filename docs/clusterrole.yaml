@@ -8,7 +8,7 @@ rules:
   verbs: [list]
 - apiGroups: ['']
   resources: [configmaps]
-  resourceNames: [volcano-scheduler-configmap, yunikorn-configs]
+  resourceNames: [cluster-autoscaler-status, volcano-scheduler-configmap, yunikorn-configs]
   verbs: [list]
 - apiGroups: [apps]
   resources: [daemonsets, deployments, replicasets, statefulsets]

@@ -9,7 +9,8 @@ from datetime import datetime, tzinfo
 from itertools import chain
 from typing import Any, Literal
 
-from gpuscope.analysis.changes.manifests import Manifest, read_manifest
+from gpuscope.analysis.changes.drafts import Drafts
+from gpuscope.analysis.changes.manifests import Manifest
 from gpuscope.analysis.names import suggestion
 from gpuscope.analysis.reading import opening
 from gpuscope.core import bundled
@@ -120,7 +121,7 @@ def check(
         raise TypeError(f"against takes a Scope, not {type(against).__name__}. Use gs.load or gs.connect.")
     cluster = against._case if against else None
     home = namespace or (cluster.facts.namespace if cluster else None) or "default"
-    return Check(read_manifest(manifest, home, versions), cluster)
+    return Check(Drafts(manifest, home, versions, cluster), cluster)
 
 
 def samples() -> dict[str, str]:

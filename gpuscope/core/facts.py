@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -33,6 +33,8 @@ class Facts:
     whole_cluster: bool = False
     unlisted: frozenset[str] = frozenset()
     versions: Mapping[str, str] = field(default_factory=dict)
+    #: The API versions of a cluster that was read live, each with its kinds where those were asked for.
+    served: Mapping[str, Sequence[str]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
     sources: tuple[str, ...] = ()
     #: The latest time in the data, never the clock's.

@@ -96,6 +96,13 @@ class LogDocument(Document):
 
 
 @dataclass(frozen=True)
+class DiscoveryDocument(Document):
+    """The API versions that a live cluster serves, each with its kinds where those were asked for."""
+
+    served: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
 class SnapshotDocument(Document):
     """What `Scope.save` wrote."""
 

@@ -22,7 +22,7 @@ from gpuscope.inputs.text.loose import is_record, starts_data
 from gpuscope.inputs.text.wrapped import starts_message
 from gpuscope.inputs.values import Origin, read_items
 
-__all__ = ["Source", "read_dicts", "read_sources", "read_text"]
+__all__ = ["Source", "read_dicts", "read_file", "read_sources", "read_text"]
 
 #: From this size on, a dump takes the fast paths, which know the line of each object but not of each field.
 FAST_FROM = 256 * 1024
@@ -38,12 +38,12 @@ def read_sources(sources: Iterable[Source]) -> Iterator[Piece]:
                 yield file
             elif file.path not in seen:
                 seen.update([file.path] if file.path else ())
-                yield from _read_file(file)
+                yield from read_file(file)
 
 
 def read_text(text: str, source: str) -> Iterator[Piece]:
     data = text.encode("utf-8", "replace")
-    return _read_file(File(source, partial(io.BytesIO, data), len(data), head=data[:HEAD_BYTES]))
+    return read_file(File(source, partial(io.BytesIO, data), len(data), head=data[:HEAD_BYTES]))
 
 
 def read_dicts(dicts: Iterable[Any], source: str, list_kind: str | None = None) -> Iterator[Piece]:
@@ -53,7 +53,7 @@ def read_dicts(dicts: Iterable[Any], source: str, list_kind: str | None = None) 
     return read_items(items, Origin(source, None), list_kind=list_kind)
 
 
-def _read_file(file: File) -> Iterator[Piece]:
+def read_file(file: File) -> Iterator[Piece]:
     if file.snapshot:
         yield SnapshotDocument(file.name, 1, file.open)
         return

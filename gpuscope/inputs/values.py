@@ -111,7 +111,7 @@ def read_items(
     notes: list[Note] = []
     objects = []
     lost = False
-    lines = _lines_by_item(origin.lines, under)
+    lines = lines_by_item(origin.lines, under)
     for index, item in enumerate(map(as_dict, items)):
         if is_list(item):
             yield from _read_list(item, Origin(origin.source, origin.line))
@@ -139,7 +139,7 @@ def read_items(
         yield ObjectsDocument(origin.source, origin.line or 1, objects, whole, command=command)
 
 
-def _lines_by_item(lines: Mapping[str, int], under: str) -> dict[str, dict[str, int]]:
+def lines_by_item(lines: Mapping[str, int], under: str) -> dict[str, dict[str, int]]:
     by_item: dict[str, dict[str, int]] = {}
     for where, line in lines.items():
         if where.startswith(under + "/"):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 
 from gpuscope.analysis.changes.check import Checked
+from gpuscope.core.objects import Obj
 from gpuscope.views.html import render
 from gpuscope.views.markdown import answer_markdown
 from gpuscope.views.safety import markdown_text, printable
@@ -15,7 +17,12 @@ _OUTCOME_WIDTH = len("can never run  ")
 
 
 def _rows(checked: Checked) -> list[tuple[str, str, str]]:
-    return [(each.outcome, str(each.workload.ref), each.reason) for each in checked.judged]
+    counts = Counter(each.workload.ref for each in checked.judged)
+
+    def named(obj: Obj) -> str:
+        return f"{obj.ref} ({obj.source})" if counts[obj.ref] > 1 else str(obj.ref)
+
+    return [(each.outcome, named(each.workload), each.reason) for each in checked.judged]
 
 
 def checked_text(checked: Checked, width: int = 100, everything: bool = False) -> str:

@@ -69,13 +69,19 @@ def workload(kind):
 def refusal(cluster, manifest):
     """Why the server refuses the manifest, or a pod that is made from it. None if it takes both."""
     try:
-        stored = _dry_run(cluster, manifest)
+        stored = _dry_run(cluster, _as_kubectl_sends(manifest))
         spec = dig(stored, "spec", "jobTemplate", "spec") or stored["spec"]
         if stored["kind"] != "Pod":
             _dry_run(cluster, _pod_of(stored, spec))
     except (ApiError, KeyError) as error:
         return repr(error)
     return None
+
+
+def _as_kubectl_sends(value):
+    if isinstance(value, dict):
+        return {key: _as_kubectl_sends(item) for key, item in value.items() if item is not None}
+    return list(map(_as_kubectl_sends, value)) if isinstance(value, list) else value
 
 
 def _dry_run(cluster, manifest):

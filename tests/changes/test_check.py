@@ -1,6 +1,7 @@
 import io
 import json
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -154,3 +155,38 @@ def test_the_pre_commit_hook_checks_a_folder(tmp_path):
             f"---\n# Source: x\n{yaml.safe_dump(manifest)}", encoding="utf-8"
         )
     assert main([*hook["entry"].split()[1:], str(tmp_path)]) == 1
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [job("j"), deployment("d", 2), in_kueue(job("j")), volcano.job("v", "q", volcano.task("w", 1, 1))],
+)
+def test_no_command_asks_about_a_job_that_was_never_submitted(manifest):
+    for cluster in (None, gs.from_objects([node("a")], complete=False)):
+        checked = gs.check(manifest, cluster)
+        commands = [*checked.next, *(command for found in checked for command in found.next)]
+        assert commands and not [each for each in commands if "describe" in each or "get events" in each]
+
+
+def test_each_version_of_a_workload_in_a_folder_is_judged(tmp_path):
+    for name, gpus in {"dev.yaml": 9, "prod.yaml": 1, "README.md": 99}.items():
+        (tmp_path / name).write_text(yaml.safe_dump(job("j", gpus=gpus)), encoding="utf-8")
+    checked = gs.check(tmp_path, gs.from_objects([node("a")]))
+    assert [(Path(each.workload.source).name, each.outcome) for each in checked.judged] == [
+        ("prod.yaml", "runs now"),
+        ("dev.yaml", "can never run"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\n", 0),
+        ("apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n", 0),
+        ("", 2),
+        (yaml.safe_dump(job("j")).replace("\n  name", "\n\tname"), 2),
+        (yaml.safe_dump(job("j")).replace("name: j", "name: {{ .Release.Name }}"), 2),
+    ],
+)
+def test_only_what_kubectl_could_not_read_is_unusable(run, text, status):
+    assert run(text)[0] == status

@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from gpuscope.analysis.answer import Answer
+from gpuscope.analysis.changes.drafts import Drafts
+from gpuscope.analysis.changes.flaws import with_flaws
+from gpuscope.analysis.changes.judged import Judged, Outcome
 from gpuscope.analysis.changes.manifests import other_workloads, with_manifest, workload_kinds
-from gpuscope.analysis.changes.outlook import is_for_ever
+from gpuscope.analysis.changes.outlook import growth_that_may_help, is_for_ever
 from gpuscope.analysis.changes.placing import started
 from gpuscope.analysis.changes.rivals import after_rivals, in_words
 from gpuscope.analysis.changes.search import search_fixes
 from gpuscope.analysis.changes.steps import apply_steps
 from gpuscope.analysis.gates import Diagnosis, diagnose_job
-from gpuscope.core.codes import Gate
-from gpuscope.core.errors import InputError
 from gpuscope.core.findings import Finding, GateCheck
-from gpuscope.core.objects import Json, Obj
+from gpuscope.core.fixes import Fix
+from gpuscope.core.objects import Json, Obj, ObjectStore
 from gpuscope.core.tables import QUOTAS, TEXT, schema
 from gpuscope.core.wording import counted, listed
+from gpuscope.systems.autoscaler.growth import Growth
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.kube.admission.submission import slips
 from gpuscope.systems.kube.admission.unattended import is_unheard_of
 from gpuscope.systems.kube.refusals import pod_sets_of
 from gpuscope.systems.kube.workloads.owners import owners
 from gpuscope.systems.kube.workloads.roles import roles
 
-Outcome = Literal["can never run", "waits", "unknown", "runs now"]
 _PLURALS: dict[Outcome, str] = {
     "can never run": "can never run",
     "waits": "wait",
@@ -43,32 +44,21 @@ _WORKLOADS = schema(
 )
 
 
-class Judged(NamedTuple):
-    workload: Obj
-    #: The cluster as this workload finds it, with those before it started.
-    case: Case
-    diagnosis: Diagnosis
-    outcome: Outcome
-    code: str | None
-    reason: str
-
-    def to_dict(self) -> Json:
-        obj, said = self.workload, {"outcome": self.outcome, "code": self.code, "reason": self.reason}
-        return {**obj.ref._asdict(), **said, "source": obj.source, "line": obj.line}
-
-
 class Checked(Answer):
-    def __init__(self, manifest: Case, cluster: Case | None) -> None:
-        if not len(manifest.objects):
-            raise InputError("The input holds no manifest.", manifest.facts.notes)
+    def __init__(self, drafts: Drafts, cluster: Case | None) -> None:
+        manifest = drafts.case
         #: Why some of the manifests were not checked.
         self.unread = [str(note) for note in manifest.facts.notes if note.lost]
         workloads = _workloads(manifest)
         case = _submitted(cluster, manifest, workloads) if cluster else manifest
-        updated = partial(_submitted, cluster, manifest) if cluster else None
-        self.judged = list(_in_turn(case, workloads, updated))
-        self.judged += [_not_modelled(case, obj) for obj in other_workloads(manifest)]
-        self._cases = {id(found): each.case for each in self.judged for found in each.diagnosis.findings}
+        judged = list(_in_turn(case, workloads, drafts, cluster))
+        for older in _overwritten(manifest, workloads):
+            alone = _only(manifest, older, workloads)
+            judged += _in_turn(_submitted(cluster, alone, [older]) if cluster else alone, [older], drafts)
+        judged += [with_flaws(_not_modelled(case, obj), ()) for obj in other_workloads(manifest)]
+        self.judged = list(map(_before_it_exists, judged))
+        case.notes.update({note: None for each in judged for note in each.case.notes})
+        self._judged_by = {id(found): each for each in self.judged for found in each.diagnosis.findings}
         gravest = sorted(self.judged, key=lambda each: list(_PLURALS).index(each.outcome))
         findings = {id(found): found for each in gravest for found in each.diagnosis.findings}.values()
         checks = [check for each in self.judged for check in each.diagnosis.checks]
@@ -77,7 +67,7 @@ class Checked(Answer):
         super().__init__(case, Diagnosis(ranked, checks if self.judged else [nothing]))
 
     def _with_fixes(self, finding: Finding) -> Finding:
-        return replace(finding, _search=partial(search_fixes, self._cases[id(finding)], finding))
+        return replace(finding, _search=partial(_fixes, self._judged_by[id(finding)], finding))
 
     @property
     def workloads(self) -> pd.DataFrame:
@@ -105,6 +95,16 @@ def _workloads(manifest: Case) -> list[Obj]:
     return sorted(tops, key=lambda obj: (obj.source, obj.line or 0))
 
 
+def _overwritten(manifest: Case, workloads: Sequence[Obj]) -> Iterator[Obj]:
+    """Namesakes of later workloads, as in a folder with a version for each environment."""
+    return (older for workload in workloads for older in manifest.objects.revisions(workload)[:-1])
+
+
+def _only(manifest: Case, workload: Obj, others: Sequence[Obj]) -> Case:
+    objects = ObjectStore(manifest.objects.changed(others, [workload]).by_kind)
+    return Case(replace(manifest.facts, objects=objects), manifest.systems)
+
+
 def _submitted(cluster: Case, manifest: Case, afresh: Sequence[Obj] = ()) -> Case:
     # A live read may have been narrowed to one namespace, and the manifests may name others.
     whole = cluster
@@ -113,13 +113,15 @@ def _submitted(cluster: Case, manifest: Case, afresh: Sequence[Obj] = ()) -> Cas
     return with_manifest(whole, manifest, afresh)
 
 
-def _in_turn(case: Case, workloads: Sequence[Obj], updated: partial[Case] | None) -> Iterator[Judged]:
+def _in_turn(
+    case: Case, workloads: Sequence[Obj], drafts: Drafts, cluster: Case | None = None
+) -> Iterator[Judged]:
     shares_something = bool(case.objects.of("Node")) or not case.table(QUOTAS).empty
     for position, workload in enumerate(workloads):
         judged = _judge(case, workload) if shares_something else _read(case, workload)
-        if updated and not judged.diagnosis.blockers and _is_rollout(updated.args[0], workload):
-            judged = _during_rollout(updated(), workload) or judged
-        judged = _as_written(judged)
+        if cluster and not judged.diagnosis.blockers and _is_rollout(cluster, workload):
+            judged = _during_rollout(_submitted(cluster, drafts.case), workload) or judged
+        judged = with_flaws(judged, drafts.slips(workload))
         yield judged
         job = pod_sets_of(case, owners(case).top(workload.ref))
         goes_first = judged.outcome in ("runs now", "unknown") and position + 1 < len(workloads)
@@ -134,40 +136,36 @@ def _judge(case: Case, workload: Obj) -> Judged:
         return judged
     for pods in pod_sets_of(judged.case, workload.ref):
         if is_unheard_of(case, pods.scheduler):
-            return _in_doubt(
-                judged, f"There is room for it, but no scheduler named {pods.scheduler} is seen."
-            )
+            return judged.in_doubt(f"There is room for it, but no scheduler named {pods.scheduler} is seen.")
     contest = after_rivals(judged.case, job)
     later = (_read(case, workload) for case in contest.cases) if contest.rivals else [judged]
     if contest.complete and all(each.outcome == "runs now" for each in later):
         return judged
     ahead = in_words(contest.rivals)
-    return _in_doubt(judged, f"There is room for it now, but {ahead} may take it first.")
+    return judged.in_doubt(f"There is room for it now, but {ahead} may take it first.")
 
 
-def _as_written(judged: Judged) -> Judged:
-    """A workload that would fit is still refused if its manifest has a slip."""
-    workload, own = judged.workload, roles(judged.case).get(judged.workload.ref, ())
-    paths = [role.template.spec_path for role in own if role.template.spec_path]
-    found = () if workload.partial else slips(workload, [("spec",)] if workload.kind == "Pod" else paths)
-    slip = max(found, key=lambda slip: slip.certain, default=None)
-    if slip is None or judged.outcome == "can never run":
-        return judged
-    summary = f"The spec of {workload.name} is invalid: {slip.text}."
-    if not slip.certain:
-        return _in_doubt(judged, f"{summary} It is refused, unless a patch adds that.", "admission")
-    evidence = [workload.evidence(*slip.path)]
-    invalid = Finding("invalid-request", "blocker", "computed", workload.ref, summary, evidence=evidence)
-    diagnosis = Diagnosis([invalid, *judged.diagnosis.findings], judged.diagnosis.checks)
-    return Judged(workload, judged.case, diagnosis, "can never run", invalid.code, summary)
+def _fixes(judged: Judged, finding: Finding) -> Sequence[Fix]:
+    fixes = search_fixes(judged.case, finding)
+    return [replace(fix, verified=False) for fix in fixes] if judged.is_flawed else fixes
 
 
-def _in_doubt(judged: Judged, reason: str, gate: Gate = "node") -> Judged:
-    if judged.outcome != "runs now":
-        return judged
-    doubt = GateCheck(gate, "unknown", judged.workload.ref, reason)
-    diagnosis = Diagnosis(judged.diagnosis.findings, [doubt])
-    return judged._replace(diagnosis=diagnosis, outcome="unknown", reason=reason)
+def _before_it_exists(judged: Judged) -> Judged:
+    """Without the commands that ask about a job which was never submitted."""
+    workload, diagnosis = judged.workload, judged.diagnosis
+    names = {workload.name, *(pods.ref.name for pods in pod_sets_of(judged.case, workload.ref))}
+
+    def useful(commands: Sequence[str]) -> list[str]:
+        return [command for command in commands if not _needs_the_job(shlex.split(command), names)]
+
+    findings = [replace(found, next=useful(found.next)) for found in diagnosis.findings]
+    checks = [replace(check, next=useful(check.next)) for check in diagnosis.checks]
+    return judged._replace(diagnosis=Diagnosis(findings, checks))
+
+
+def _needs_the_job(words: Sequence[str], names: Collection[str]) -> bool:
+    verb, what, name = [*words[3 if words[1:2] == ["-n"] else 1 :], "", "", ""][:3]
+    return name in names or what == "events" or (verb == "describe" and what.startswith("pod"))
 
 
 def _not_modelled(case: Case, obj: Obj) -> Judged:
@@ -190,8 +188,11 @@ def _during_rollout(updated: Case, workload: Obj) -> Judged | None:
 def _read(case: Case, workload: Obj) -> Judged:
     diagnosis = diagnose_job(case, [workload.ref])
     judged = partial(Judged, workload, case, diagnosis)
-    if lasting := next((found for found in diagnosis.blockers if is_for_ever(case, found)), None):
-        return judged("can never run", lasting.code, lasting.summary)
+    lasting = [(f, growth_that_may_help(case, f)) for f in diagnosis.blockers if is_for_ever(case, f)]
+    if final := next((found for found, growth in lasting if growth is None), None):
+        return judged("can never run", final.code, final.summary)
+    if lasting and (growth := lasting[0][1]):
+        return _waits_for_a_node(judged("waits", lasting[0][0].code, ""), lasting[0][0], growth)
     held = [*diagnosis.blockers, *(found for found in diagnosis.findings if found.code == "suspended")]
     if held:
         return judged("waits", held[0].code, held[0].summary)
@@ -207,3 +208,11 @@ def _read(case: Case, workload: Obj) -> Judged:
         "node", "unknown", workload.ref, f"No pod of {workload.name} would wait for a scheduler."
     )
     return Judged(workload, case, Diagnosis(diagnosis.findings, [doubt]), "unknown", None, doubt.reason)
+
+
+def _waits_for_a_node(judged: Judged, blocker: Finding, growth: Growth) -> Judged:
+    hope = f"It runs only if {growth.autoscaler} adds nodes that suit it, which the input cannot confirm."
+    told = replace(blocker, details=[hope, *blocker.details], next=[*blocker.next, growth.command])
+    findings = [told if found is blocker else found for found in judged.diagnosis.findings]
+    diagnosis = Diagnosis(findings, judged.diagnosis.checks)
+    return judged._replace(diagnosis=diagnosis, reason=f"{blocker.summary} {hope}")

@@ -25,37 +25,36 @@ _SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp", "deletionTi
 def read_manifest(manifest: Manifest, namespace: str = "default", versions: Versions = None) -> Case:
     """The objects as `kubectl apply -n NAMESPACE` would send them."""
     read = _open(manifest, versions)
-    kinds = (kind for system in read.systems for kind in system.kinds)
-    namespaced = {(kind.group, kind.kind) for kind in kinds if kind.namespaced} | workload_kinds(read)
     # Each of these gets a name of its own from the server, so none is a revision of another.
     generated = [
         msgspec.structs.replace(obj, name=f"{obj.name}{number}")
-        for number, obj in enumerate(filter(_is_generated, read.objects.superseded), 2)
+        for number, obj in enumerate(filter(is_generated, read.objects.superseded), 2)
     ]
-    objects = [
-        _as_submitted(read, obj, namespace) if (obj.group, obj.kind) in namespaced else obj
-        for obj in (*read.objects, *generated)
-    ]
-    revisions = [obj for obj in read.objects.superseded if not _is_generated(obj)]
+    objects = [as_submitted(read, obj, namespace) for obj in (*read.objects, *generated)]
+    revisions = [obj for obj in read.objects.superseded if not is_generated(obj)]
     store = ObjectStore.from_objects(objects, revisions)
     return Case(replace(read.facts, objects=store, listed=frozenset(), testimony={}), read.systems)
 
 
-def _is_generated(obj: Obj) -> bool:
+def is_generated(obj: Obj) -> bool:
     return bool(obj.get("metadata", "generateName")) and not obj.get("metadata", "name")
 
 
 def _open(manifest: Any, versions: Versions) -> Case:
-    if isinstance(manifest, str) and ("\n" in manifest or manifest.lstrip().startswith("{")):
+    if is_text(manifest):
         return open_text(manifest, versions).case
-    many = isinstance(manifest, Iterable) and not (_is_source(manifest) or isinstance(manifest, Mapping))
+    many = isinstance(manifest, Iterable) and not (is_source(manifest) or isinstance(manifest, Mapping))
     items = list(manifest) if many else [manifest]
-    if items and all(map(_is_source, items)):
+    if items and all(map(is_source, items)):
         return open_sources(items, versions).case
     return open_objects(items, versions, complete=False).case
 
 
-def _is_source(item: Any) -> bool:
+def is_text(manifest: Any) -> bool:
+    return isinstance(manifest, str) and ("\n" in manifest or manifest.lstrip().startswith("{"))
+
+
+def is_source(item: Any) -> bool:
     return isinstance(item, str | bytes | os.PathLike) or hasattr(item, "read")
 
 
@@ -78,7 +77,10 @@ def _makes_pods(value: Any) -> bool:
     return isinstance(value, list) and any(map(_makes_pods, value))
 
 
-def _as_submitted(case: Case, obj: Obj, namespace: str) -> Obj:
+def as_submitted(case: Case, obj: Obj, namespace: str) -> Obj:
+    kinds = (kind for system in case.systems for kind in system.kinds if kind.namespaced)
+    if (obj.group, obj.kind) not in {(kind.group, kind.kind) for kind in kinds} | workload_kinds(case):
+        return obj
     home = obj.namespace or (namespace if obj.in_kubernetes else None)
     metadata = mapping(obj.body, "metadata") | ({"namespace": home} if home else {})
     if obj.partial or (obj.group, obj.kind) not in workload_kinds(case):

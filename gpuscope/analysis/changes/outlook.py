@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuscope.core.findings import Finding
-from gpuscope.systems.autoscaler.pools import may_add_a_node
+from gpuscope.systems.autoscaler.growth import Growth, growth_for
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.fit.placement import untolerated
 from gpuscope.systems.kube.fit.room import room_by_size
@@ -24,7 +24,7 @@ _QUEUE_KINDS = ("Queue", "LocalQueue", "ClusterQueue")
 
 
 def is_for_ever(case: Case, finding: Finding) -> bool:
-    """Whether the refusal would stand after all other work has ended, until somebody changes something."""
+    """Whether the refusal would stand after all other work has ended, on the nodes that exist."""
     job = pod_sets_of(case, finding.subject)
     if finding.code in _ALWAYS:
         return True
@@ -32,14 +32,25 @@ def is_for_ever(case: Case, finding: Finding) -> bool:
         return _exceeds_limit(finding, job)
     if finding.code == "queue-inactive":
         return not any(_is_halted(case, kind, finding.focus.queue) for kind in _QUEUE_KINDS)
-    meant = [pods for pods in job if finding.focus.pod in (None, pods.ref)]
-    if any(may_add_a_node(case, pods.pod) for pods in meant):
-        return False
+    meant = _meant(case, finding)
     if finding.code in ("node-affinity", "node-taint"):
         return finding.focus.system == "kube" and not any(_a_node_may_return(case, pods) for pods in meant)
     if finding.code in _NO_ROOM:
         return any(_room_when_empty(case, pods) < _needed_at_once(pods) for pods in meant)
     return finding.code in _NO_SUCH_NODE
+
+
+def growth_that_may_help(case: Case, finding: Finding) -> Growth | None:
+    """An autoscaler whose new nodes could lift a refusal."""
+    for pods in _meant(case, finding) if finding.gate in ("gang", "node") else ():
+        growth = None if pods.per_node else growth_for(case, pods.pod, pods.focus().asked)
+        if growth and (growth.adds_new_kinds or _room_when_empty(case, pods)):
+            return growth
+    return None
+
+
+def _meant(case: Case, finding: Finding) -> list[PodSet]:
+    return [pods for pods in pod_sets_of(case, finding.subject) if finding.focus.pod in (None, pods.ref)]
 
 
 def _exceeds_limit(finding: Finding, job: Sequence[PodSet]) -> bool:

@@ -13,7 +13,14 @@ from gpuscope.core.errors import InputError, Note
 from gpuscope.core.facts import Facts, Listed
 from gpuscope.inputs import dating, limits
 from gpuscope.inputs.completeness import is_dump_of_all_namespaces, listed_by, listed_by_dump
-from gpuscope.inputs.documents import DataDocument, Document, LogDocument, ObjectsDocument, Piece
+from gpuscope.inputs.documents import (
+    DataDocument,
+    DiscoveryDocument,
+    Document,
+    LogDocument,
+    ObjectsDocument,
+    Piece,
+)
 from gpuscope.inputs.logs.options import LogOptions
 from gpuscope.inputs.objects import is_kept
 from gpuscope.inputs.text.embedded import embedded_in
@@ -44,7 +51,8 @@ def gather(pieces: Iterable[Piece], versions: Mapping[str, str], options: LogOpt
         facts = replace(
             facts, notes=(Note("The input was recognised, but holds no facts about scheduling."),)
         )
-    return replace(facts, sources=tuple(source for source in gathering.seen if source in gathering.used))
+    sources = tuple(source for source in gathering.seen if source in gathering.used)
+    return replace(facts, sources=sources, served=gathering.served)
 
 
 def _refusal(notes: Sequence[Note], read_any: bool) -> str:
@@ -60,6 +68,7 @@ class _Gathering:
         self.kinds = [kind for system in intake.systems for kind in system.kinds]
         self.seen: dict[str, None] = {}
         self.used: set[str] = set()
+        self.served: Mapping[str, Sequence[str]] = {}
         self._config_maps = {name for kind in self.kinds if kind.kind == "ConfigMap" for name in kind.names}
         self._logs: list[LogDocument] = []
         #: Lists as the API sends them. Together they may be one dump of the whole cluster.
@@ -73,6 +82,9 @@ class _Gathering:
         self.seen[piece.source] = None
         if isinstance(piece, LogDocument):
             self._logs.append(piece)
+            return
+        if isinstance(piece, DiscoveryDocument):
+            self.served = piece.served
             return
         known = self._offer(piece)
         if isinstance(piece, ObjectsDocument):

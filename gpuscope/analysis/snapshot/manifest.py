@@ -50,6 +50,7 @@ class Cache(msgspec.Struct):
 class Manifest(Version):
     as_of: datetime | None = None
     versions: dict[str, str] = msgspec.field(default_factory=dict)
+    served: dict[str, list[str]] = msgspec.field(default_factory=dict)
     namespace: str | None = None
     sources: list[str] = msgspec.field(default_factory=list)
     notes: list[Remark] = msgspec.field(default_factory=list)

@@ -128,6 +128,7 @@ def _facts(contents: manifest.Manifest, archive: _Archive, source: str) -> Facts
         whole_cluster=contents.whole_cluster,
         unlisted=frozenset(contents.unlisted),
         versions=contents.versions,
+        served=contents.served,
         notes=_notes(contents.notes),
         sources=tuple(contents.sources),
         as_of=contents.as_of and contents.as_of.replace(tzinfo=contents.as_of.tzinfo or UTC),

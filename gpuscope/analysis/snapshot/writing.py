@@ -44,6 +44,7 @@ def _describe(case: Case, members: _Members) -> manifest.Manifest:
         f"gpuscope {import_module('gpuscope').__version__}",
         as_of=facts.as_of,
         versions=dict(facts.versions),
+        served={version: list(kinds) for version, kinds in facts.served.items()},
         namespace=facts.namespace,
         sources=list(facts.sources),
         notes=_remarks(facts.notes),

@@ -14,7 +14,7 @@ from gpuscope.core.errors import InputError, Note
 from gpuscope.core.facts import Listed
 from gpuscope.core.objects import Obj, dig
 from gpuscope.core.wording import listed
-from gpuscope.inputs.documents import DataDocument, ObjectsDocument, Piece
+from gpuscope.inputs.documents import DataDocument, DiscoveryDocument, ObjectsDocument, Piece
 from gpuscope.inputs.dumps.json_dump import read_page
 from gpuscope.inputs.kinds import ApiKind
 from gpuscope.inputs.live.kube_api import PARALLEL_REQUESTS, Api, Coming, Connection, RequestError
@@ -58,6 +58,7 @@ def read_cluster(
     yield from notes
     if version:
         yield DataDocument(reader.source, 1, {"serverVersion": version})
+    yield DiscoveryDocument(reader.source, 1, reader.served())
     # Where two groups have a Queue, the absence of one must not vouch for the other.
     unsure = {each.kind.kind for each in listings if each.claim is None or each.claim.namespace}
     for listing in listings:
@@ -90,7 +91,8 @@ class _Reader:
         self.namespace = connection.namespace or api.own_namespace
         #: The served versions of each API group, the preferred one first. None if discovery is forbidden.
         self._groups: dict[str, list[str]] | None = None
-        self._resources: dict[str, set[str]] = {}
+        #: By path of an API version: the kind of each resource.
+        self._resources: dict[str, dict[str, str]] = {}
         self._news: SimpleQueue[tuple[str, int] | BaseException | None] = SimpleQueue()
 
     def greet(self) -> object:
@@ -109,6 +111,12 @@ class _Reader:
             if error.status != 403:
                 raise InputError(f"{where} cannot be reached: {error}.") from None
         return version
+
+    def served(self) -> dict[str, list[str]]:
+        names = (
+            f"{group}/{v}" for group, versions in (self._groups or {}).items() if group for v in versions
+        )
+        return {name: sorted(set(self._resources.get(f"/apis/{name}", {}).values()) - {""}) for name in names}
 
     def list_all(self, kinds: Sequence[ApiKind], progress: Progress | None) -> list[_Listing]:
         listings = [_Listing(kind) for kind in kinds]
@@ -169,7 +177,7 @@ class _Reader:
             root = f"/apis/{kind.group}/{version}"
             if root not in self._resources:
                 served = dig(self.api.get_json(root), "resources", default=())
-                self._resources[root] = {resource["name"] for resource in served}
+                self._resources[root] = {each["name"]: each.get("kind", "") for each in served}
             if kind.plural in self._resources[root]:
                 return root
         return None

@@ -43,7 +43,7 @@ def read_yaml(page: Page, start: int) -> Block | None:
         lines[gap - page.number(start)] = ""
     lines = dedented(lines)
     _close_gaps(lines, page.was_cut)
-    if note := _unreadable(lines, page.source, page.number(start)):
+    if note := unreadable(lines, page.source, page.number(start)):
         return Block(end, [note], also_text=True)
     try:
         parsed, problems = _parse_around_problems(lines, page.number(start))
@@ -64,7 +64,7 @@ def read_yaml(page: Page, start: int) -> Block | None:
         cut=lines[-1].endswith(":") and page.next_filled(end) == len(page.lines),
         text=None if problems or gaps else partial(blanked_text, page.lines[start:end], lines, parsed),
     )
-    notes = [note._replace(source=page.source) for note in (*problems, *_duplicates(parsed, is_manifest))]
+    notes = [note._replace(source=page.source) for note in (*problems, *duplicate_keys(parsed, is_manifest))]
     pieces: list[Piece] = [*notes, *read_value(parsed.value, origin)]
     # Much plain output happens to be valid YAML. A message, though, must not be read twice.
     has_message = any(where.endswith(("/message", "/textPayload", "/msg")) for where in parsed.lines)
@@ -178,7 +178,7 @@ def _lost_indentation(lines: list[str]) -> int | None:
     return next((index for index, line in filled[:-1] if re.fullmatch(_PARENTS, line.lstrip())), None)
 
 
-def _unreadable(lines: list[str], source: str, first_line: int) -> Note | None:
+def unreadable(lines: list[str], source: str, first_line: int) -> Note | None:
     if (index := _lost_indentation(lines)) is not None:
         text = "This YAML has lost its indentation, so its meaning is ambiguous and it was not used."
         return Note(f"{text} Paste it again inside a code fence.", source, first_line + index, lost=True)
@@ -231,7 +231,7 @@ def _starts_field(line: str, depth: int) -> bool:
     return indent_of(line) <= depth and re.match(_KEY, line.lstrip()) is not None
 
 
-def _duplicates(parsed: Parsed, is_manifest: bool) -> Iterator[Note]:
+def duplicate_keys(parsed: Parsed, is_manifest: bool) -> Iterator[Note]:
     for line, where in parsed.duplicates if is_manifest else ():
         key = where.rpartition("/")[2].replace("~1", "/").replace("~0", "~")
         named = f"The key `{key}`" if re.fullmatch(r"[\w./-]{1,80}", key) else "A key"

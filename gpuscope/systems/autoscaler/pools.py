@@ -71,6 +71,7 @@ def may_serve(pool: Obj, pod: Json) -> bool:
     return all(own.accepts(part.values[0]) for part in wanted for own in offered if own.key == part.key)
 
 
-def may_add_a_node(case: Case, pod: Json) -> bool:
-    """Whether an autoscaler in the input could make a node unlike those that exist."""
-    return any(may_serve(pool, pod) for pool in pools(case))
+def may_ever_hold(pool: Obj, asked: Mapping[str, float]) -> bool:
+    """False if one pod alone is over the pool's limits."""
+    limits = quantities(pool.body, *_limits_path(pool))
+    return all(asked.get(resource, 0) <= float(limit) for resource, limit in limits.items())

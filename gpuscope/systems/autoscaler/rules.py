@@ -10,7 +10,8 @@ from gpuscope.core.findings import Conclusion, Finding, Focus, GateCheck
 from gpuscope.core.quantities import format_amount
 from gpuscope.core.refs import Ref
 from gpuscope.core.resources import is_gpu
-from gpuscope.core.wording import counted, kubectl, listed
+from gpuscope.core.wording import counted, listed
+from gpuscope.systems.autoscaler.growth import SHOW_POOLS, SHOW_STATUS
 from gpuscope.systems.autoscaler.messages import Obstacle, Reason, Verdict, parse
 from gpuscope.systems.autoscaler.pools import Ceiling, ceilings, may_serve, pools
 from gpuscope.systems.common.case import Case, derived
@@ -23,8 +24,6 @@ from gpuscope.systems.kube.workloads.owners import owners
 #: Both autoscalers give up on a node that has not come within this time.
 _PROVISIONING = timedelta(minutes=15)
 _NEAREST_FIRST: Sequence[Obstacle] = ("limit", "supply", "size", "placement", "unknown")
-_STATUS = kubectl("get", "configmap", "cluster-autoscaler-status", "-o", "yaml", namespace="kube-system")
-_POOLS = kubectl("get", "nodepools,nodeclaims", "-o", "yaml")
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def _adding(case: Case, said: Said) -> Iterator[Conclusion]:
         summary,
         details=["A new node offers its GPUs only once its driver and device plugin have started."],
         evidence=[last.evidence],
-        next=[_POOLS if said.verdict.autoscaler == "Karpenter" else _STATUS] if overdue else [],
+        next=[SHOW_POOLS if said.verdict.autoscaler == "Karpenter" else SHOW_STATUS] if overdue else [],
         affected=_affected(said),
         focus=focus,
     )
@@ -182,7 +181,7 @@ def _blocked(case: Case, said: Said) -> Finding:
         numbers={"limit": float(limits[0].limit), "used": float(limits[0].used)} if limits else {},
         details=details,
         evidence=[*(event.evidence for event in said.events[-3:]), *(e for c in limits for e in c.evidence)],
-        next=[] if limits else [_POOLS if verdict.autoscaler == "Karpenter" else _STATUS],
+        next=[] if limits else [SHOW_POOLS if verdict.autoscaler == "Karpenter" else SHOW_STATUS],
         affected=_affected(said),
         focus=_focus(case, said),
     )
@@ -254,6 +253,6 @@ def _failed_launches(case: Case) -> Iterator[Finding]:
                 nominated[0].subject if nominated else event.about,
                 f"Karpenter could not launch {event.about.name}: {event.message[:300].rstrip('.')}.",
                 evidence=[event.evidence],
-                next=[_POOLS],
+                next=[SHOW_POOLS],
                 focus=replace(focus, related=focus.related | {event.about}),
             )

@@ -3,6 +3,7 @@
 from gpuscope.inputs.kinds import ApiKind
 from gpuscope.systems.autoscaler import messages
 from gpuscope.systems.autoscaler.fixes import scale_up_fixes
+from gpuscope.systems.autoscaler.growth import STATUS_MAP
 from gpuscope.systems.autoscaler.pools import GROUP
 from gpuscope.systems.autoscaler.rules import scale_up
 from gpuscope.systems.common.system import System
@@ -12,6 +13,7 @@ SYSTEM = System(
     kinds=(
         ApiKind(GROUP, "NodePool", "nodepools", namespaced=False),
         ApiKind(GROUP, "NodeClaim", "nodeclaims", namespaced=False),
+        STATUS_MAP,
     ),
     message_starts=messages.MESSAGE_STARTS,
     clauses=messages.clauses,
