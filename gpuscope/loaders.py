@@ -115,12 +115,15 @@ def check(
 
     `manifest` is a path, a folder, an open file, YAML text or dicts, or a list of paths. The workloads
     are judged in order, each beside those before it. Without a cluster to check `against`, only what the
-    manifests themselves prove is reported. `namespace` is for objects that name none.
+    manifests themselves prove is reported. `namespace` is for objects that name none; as for kubectl,
+    it is by default that of a live cluster's context.
     """
     if not isinstance(against, Scope | None):
         raise TypeError(f"against takes a Scope, not {type(against).__name__}. Use gs.load or gs.connect.")
     cluster = against._case if against else None
-    home = namespace or (cluster.facts.namespace if cluster else None) or "default"
+    home = (
+        namespace or (cluster and (cluster.facts.namespace or cluster.facts.context_namespace)) or "default"
+    )
     return Check(Drafts(manifest, home, versions, cluster), cluster)
 
 

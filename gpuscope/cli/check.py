@@ -36,7 +36,7 @@ def add_commands(commands: Commands) -> None:
         help="a snapshot or dump of the cluster; may be repeated",
     )
     parser.add_argument("--sample", metavar="NAME", help="check against a bundled incident")
-    options.add_cluster_options(parser, "the namespace of manifests that name none (default)")
+    options.add_cluster_options(parser, "the namespace of manifests that name none (the context's)")
     parser.add_argument("--allow-waiting", action="store_true", help="exit 0 for a workload that only waits")
     options.add_output_options(parser)
 

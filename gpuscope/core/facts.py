@@ -43,6 +43,8 @@ class Facts:
     namespace: str | None = None
     #: What kubectl needs to reach the cluster that was read live.
     kubectl_options: tuple[str, ...] = ()
+    #: Where kubectl would put a manifest that names no namespace, for a cluster that was read live.
+    context_namespace: str | None = None
     #: After a what-if, testimony and recorded conditions no longer describe the present.
     hypothetical: bool = False
 

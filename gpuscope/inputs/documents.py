@@ -100,6 +100,7 @@ class DiscoveryDocument(Document):
     """The API versions that a live cluster serves, each with its kinds where those were asked for."""
 
     served: Mapping[str, Sequence[str]]
+    context_namespace: str
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from gpuscope.inputs.objects import as_dict
 from gpuscope.inputs.read import read_file
 from gpuscope.inputs.text.cut import cut_text
 from gpuscope.inputs.text.manifest_text import blanked_text
-from gpuscope.inputs.text.yaml_blocks import duplicate_keys, unreadable
+from gpuscope.inputs.text.yaml_blocks import duplicate_keys, unrendered
 from gpuscope.inputs.values import Origin, is_list, item_defaults, lines_by_item
 from gpuscope.inputs.yaml_values import parse_yaml
 
@@ -55,7 +55,11 @@ def written_in_dicts(dicts: Iterable[Any], source: str) -> Iterator[Written]:
 
 
 def _in_file(file: File) -> Iterator[Written | Piece]:
-    encoding = None if file.snapshot else detect_encoding(file.head)
+    if file.snapshot:
+        return iter(
+            [Note("It is a snapshot, not a manifest. Check against it instead.", file.name, lost=True)]
+        )
+    encoding = detect_encoding(file.head)
     data, error = read_up_to(file.open, _LARGEST)
     if encoding is None or error or len(data) >= _LARGEST or not data.strip():
         return read_file(file)
@@ -73,13 +77,15 @@ def written_in_text(text: str, source: str) -> Iterator[Written | Piece]:
 
 def _in_document(lines: list[str], source: str, first_line: int) -> Iterator[Written | Piece]:
     text = "\n".join(lines) + "\n"
-    if note := unreadable(lines, source, first_line):
-        yield note
-        return
     try:
         parsed = parse_yaml(text, first_line)
     except limits.LimitError as error:
         yield Note(f"This YAML was skipped. {error}", source, first_line, lost=True)
+        return
+    # An alert or a notification may hold another program's template.
+    is_helms = parsed.problem or re.search(r"\.(?:Values|Release|Chart)\b|\{\{-? ?include", text)
+    if is_helms and (note := unrendered(lines, source, first_line)):
+        yield note
         return
     is_json_stream = text.startswith("{") and re.search(r"\}\s*\{", text) and not parsed.problem
     if parsed.problem or is_json_stream or not isinstance(parsed.value, dict | list):

@@ -26,6 +26,15 @@ from tests.support.paths import ROOT
 TAINT = {"key": "reserved", "effect": "NoSchedule"}
 
 
+def beside(rule, app):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": "kubernetes.io/hostname"}
+    return {rule: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def labelled_x(obj):
+    return obj | {"metadata": obj["metadata"] | {"labels": {"app": "x"}}}
+
+
 def outcomes(manifests, *cluster):
     checked = gs.check(manifests, gs.from_objects(cluster) if cluster else None)
     return checked.workloads["outcome"].tolist()
@@ -47,6 +56,17 @@ def outcomes(manifests, *cluster):
         (deployment("d", 3, gpus=2), [node("a"), quota(4)], "can never run"),
         (deployment("d", 3, gpus=5), [node("a"), node("b")], "can never run"),
         (job("j", pods=3, gpus=5), [node("a"), node("b")], "waits"),
+        (job("j", schedulingGates=[{"name": "data"}]), [node("a")], "waits"),
+        (deployment("d", 1) | {"spec": deployment("d", 1)["spec"] | {"paused": True}}, [node("a")], "waits"),
+        (deployment("d", 1, nodeName="a"), [node("a", taints=[TAINT])], "unknown"),
+        (deployment("d", 2, affinity=beside("podAntiAffinity", "d")), [node("a")], "can never run"),
+        (
+            job("j", affinity=beside("podAntiAffinity", "x")),
+            [node("a"), labelled_x(pod("x", on="a"))],
+            "waits",
+        ),
+        (job("j", affinity=beside("podAffinity", "x")), [node("a")], "waits"),
+        (deployment("d", 2, gpus=6), [node("a", unschedulable=True)], "can never run"),
         (deployment("d", 0), [node("a")], "runs now"),
         (job("j", gpus=8), [node("a"), pod("earlier", 8)], "unknown"),
         (in_kueue(job("j", gpus=5)), [node("a"), *kueue_queue(4)], "can never run"),
@@ -183,6 +203,8 @@ def test_each_version_of_a_workload_in_a_folder_is_judged(tmp_path):
     [
         ("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\n", 0),
         ("apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n", 0),
+        ("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n- job.yaml\n", 0),
+        ("apiVersion: a.io/v1\nkind: Alert\nspec: {text: '{{ if .Firing }}!{{ end }}'}\n", 0),
         ("", 2),
         (yaml.safe_dump(job("j")).replace("\n  name", "\n\tname"), 2),
         (yaml.safe_dump(job("j")).replace("name: j", "name: {{ .Release.Name }}"), 2),

@@ -9,7 +9,7 @@ import pytest
 
 import gpuscope as gs
 from gpuscope.systems.volcano.names import JOB, POD_GROUP
-from tests.changes.manifest_edits import NODE, edits, refusal
+from tests.changes.manifest_edits import NODE, edits, refusal, workload
 from tests.support import volcano
 from tests.support.control_plane import ControlPlane
 
@@ -55,3 +55,8 @@ def test_a_custom_kind_must_be_served(cluster, tmp_path):
     assert "it serves batch.volcano.sh/v1alpha1" in reason(job | {"apiVersion": f"{JOB.group}/v1"})
     cluster.define(JOB)
     assert reason(job) is None
+
+
+def test_a_manifest_takes_the_namespace_of_the_context(cluster):
+    scope = gs.connect(cluster.kubeconfig_for("admin", "kube-public"))
+    assert gs.check(workload("Job"), scope).workloads["namespace"].tolist() == ["kube-public"]

@@ -36,10 +36,10 @@ def test_every_fact_comes_back(folder, tmp_path):
 def test_a_new_field_is_not_forgotten():
     """If this fails, give the field a place in analysis/snapshot and analysis/redaction.
 
-    Only `Facts.kubectl_options` is left out: it names a kubeconfig on the machine that did the reading.
+    Only `Facts.kubectl_options` and `context_namespace` are left out: they belong to the reader's kubeconfig.
     Redaction also drops `Facts.served`, whose API groups may be a company's own.
     """
-    assert (len(dataclasses.fields(Facts)), len(Obj.__struct_fields__)) == (13, 11)
+    assert (len(dataclasses.fields(Facts)), len(Obj.__struct_fields__)) == (14, 11)
 
 
 @pytest.mark.parametrize("name", gs.samples())

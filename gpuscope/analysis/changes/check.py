@@ -15,7 +15,7 @@ from gpuscope.analysis.changes.drafts import Drafts
 from gpuscope.analysis.changes.flaws import with_flaws
 from gpuscope.analysis.changes.judged import Judged, Outcome
 from gpuscope.analysis.changes.manifests import other_workloads, with_manifest, workload_kinds
-from gpuscope.analysis.changes.outlook import growth_that_may_help, is_for_ever
+from gpuscope.analysis.changes.outlook import growth_that_may_help, is_for_ever, on_an_idle_cluster
 from gpuscope.analysis.changes.placing import started
 from gpuscope.analysis.changes.rivals import after_rivals, in_words
 from gpuscope.analysis.changes.search import search_fixes
@@ -23,7 +23,7 @@ from gpuscope.analysis.changes.steps import apply_steps
 from gpuscope.analysis.gates import Diagnosis, diagnose_job
 from gpuscope.core.findings import Finding, GateCheck
 from gpuscope.core.fixes import Fix
-from gpuscope.core.objects import Json, Obj, ObjectStore
+from gpuscope.core.objects import Json, Obj, ObjectStore, dig
 from gpuscope.core.tables import QUOTAS, TEXT, schema
 from gpuscope.core.wording import counted, listed
 from gpuscope.systems.autoscaler.growth import Growth
@@ -39,6 +39,10 @@ _PLURALS: dict[Outcome, str] = {
     "unknown": "unknown",
     "runs now": "run now",
 }
+_HOLDS = ("suspended", "scheduling-gated")
+_PAUSES = {"Deployment": "paused", "CronJob": "suspend"}
+#: A kubelet does not refuse a pod for these, or not always.
+_SCHEDULERS_OWN = frozenset({"node-taint", "pod-topology"})
 _WORKLOADS = schema(
     "checked", **dict.fromkeys(("kind", "namespace", "name", "outcome", "code", "reason"), TEXT)
 )
@@ -51,6 +55,8 @@ class Checked(Answer):
         self.unread = [str(note) for note in manifest.facts.notes if note.lost]
         workloads = _workloads(manifest)
         case = _submitted(cluster, manifest, workloads) if cluster else manifest
+        for job in (each for each in workloads if cluster and _replaces_a_job(cluster, each)):
+            case.note(f"{job.ref} exists, and is judged as if it were deleted first.", job.source, job.line)
         judged = list(_in_turn(case, workloads, drafts, cluster))
         for older in _overwritten(manifest, workloads):
             alone = _only(manifest, older, workloads)
@@ -95,6 +101,11 @@ def _workloads(manifest: Case) -> list[Obj]:
     return sorted(tops, key=lambda obj: (obj.source, obj.line or 0))
 
 
+def _replaces_a_job(cluster: Case, workload: Obj) -> bool:
+    """`kubectl apply` cannot change the pods of these."""
+    return workload.kind in ("Job", "Pod") and cluster.objects.get(workload.ref, workload.group) is not None
+
+
 def _overwritten(manifest: Case, workloads: Sequence[Obj]) -> Iterator[Obj]:
     """Namesakes of later workloads, as in a folder with a version for each environment."""
     return (older for workload in workloads for older in manifest.objects.revisions(workload)[:-1])
@@ -132,6 +143,8 @@ def _in_turn(
 def _judge(case: Case, workload: Obj) -> Judged:
     job = {workload.ref}
     judged = _read(apply_steps(case, (), only=job), workload)
+    if judged.outcome == "waits" and not any(is_for_ever(judged.case, f) for f in judged.diagnosis.blockers):
+        return _in_the_end(judged)
     if judged.outcome != "runs now":
         return judged
     for pods in pod_sets_of(judged.case, workload.ref):
@@ -143,6 +156,16 @@ def _judge(case: Case, workload: Obj) -> Judged:
         return judged
     ahead = in_words(contest.rivals)
     return judged.in_doubt(f"There is room for it now, but {ahead} may take it first.")
+
+
+def _in_the_end(judged: Judged) -> Judged:
+    """What a workload waits for now may hide something that no waiting lifts."""
+    found = on_an_idle_cluster(judged.case, judged.workload.ref)
+    if found is None or growth_that_may_help(judged.case, found):
+        return judged
+    is_present = found.summary in (each.summary for each in judged.diagnosis.blockers)
+    reason = found.summary if is_present else f"It would not fit on an idle cluster either. {found.summary}"
+    return judged._replace(outcome="can never run", code=found.code, reason=reason)
 
 
 def _fixes(judged: Judged, finding: Finding) -> Sequence[Fix]:
@@ -188,14 +211,24 @@ def _during_rollout(updated: Case, workload: Obj) -> Judged | None:
 def _read(case: Case, workload: Obj) -> Judged:
     diagnosis = diagnose_job(case, [workload.ref])
     judged = partial(Judged, workload, case, diagnosis)
+    if _names_its_node(case, workload) and {f.code for f in diagnosis.blockers} <= _SCHEDULERS_OWN:
+        reason = f"{workload.name} names its node, so no scheduler sees it: the kubelet there decides."
+        return Judged(workload, case, Diagnosis([], []), "unknown", None, reason).in_doubt(reason)
     lasting = [(f, growth_that_may_help(case, f)) for f in diagnosis.blockers if is_for_ever(case, f)]
     if final := next((found for found, growth in lasting if growth is None), None):
-        return judged("can never run", final.code, final.summary)
+        lead = (
+            "One of its nodes can never hold its pod. "
+            if workload.kind == "DaemonSet" and final.gate == "node"
+            else ""
+        )
+        return judged("can never run", final.code, lead + final.summary)
     if lasting and (growth := lasting[0][1]):
         return _waits_for_a_node(judged("waits", lasting[0][0].code, ""), lasting[0][0], growth)
-    held = [*diagnosis.blockers, *(found for found in diagnosis.findings if found.code == "suspended")]
+    held = [*diagnosis.blockers, *(found for found in diagnosis.findings if found.code in _HOLDS)]
     if held:
         return judged("waits", held[0].code, held[0].summary)
+    if (pause := _PAUSES.get(workload.kind)) and workload.get("spec", pause) is True:
+        return judged("waits", "suspended", f"{workload.name} makes no pods while spec.{pause} is true.")
     if diagnosis.unknowns:
         return judged("unknown", None, diagnosis.unknowns[0].reason)
     if diagnosis.checks:
@@ -204,10 +237,16 @@ def _read(case: Case, workload: Obj) -> Judged:
     own = roles(case).get(workload.ref, ())
     if own and not any(role.wanted for role in own):
         return judged("runs now", None, "It wants no pods.")
-    doubt = GateCheck(
-        "node", "unknown", workload.ref, f"No pod of {workload.name} would wait for a scheduler."
-    )
-    return Judged(workload, case, Diagnosis(diagnosis.findings, [doubt]), "unknown", None, doubt.reason)
+    if workload.kind == "DaemonSet":
+        reason = f"No node is seen to suit {workload.name}, so it may make no pods."
+    else:
+        reason = f"No pod of {workload.name} would wait for a scheduler."
+    return judged("unknown", None, reason).in_doubt(reason)
+
+
+def _names_its_node(case: Case, workload: Obj) -> bool:
+    pods = [workload.body, *(role.template.pod for role in roles(case).get(workload.ref, ()))]
+    return any(dig(pod, "spec", "nodeName") for pod in pods)
 
 
 def _waits_for_a_node(judged: Judged, blocker: Finding, growth: Growth) -> Judged:

@@ -7,19 +7,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuscope.analysis.gates import diagnose_job
 from gpuscope.core.findings import Finding
+from gpuscope.core.objects import Obj
+from gpuscope.core.refs import Ref
 from gpuscope.systems.autoscaler.growth import Growth, growth_for
 from gpuscope.systems.common.case import Case
+from gpuscope.systems.kube.cluster.labels import requirements, selects
+from gpuscope.systems.kube.cluster.nodes import hard_taints
 from gpuscope.systems.kube.fit.placement import untolerated
 from gpuscope.systems.kube.fit.room import room_by_size
 from gpuscope.systems.kube.nodegate.job_fixes import is_passing
+from gpuscope.systems.kube.nodegate.replicas import how_many
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.refusals import pod_sets_of
+from gpuscope.systems.kube.workloads.fields import mapping, records
 
 _ALWAYS = frozenset({"invalid-request", "limit-range", "missing-reference", "policy-denied"})
 _NO_SUCH_NODE = frozenset({"request-too-large", "resource-not-advertised", "no-nodes"})
 _NO_ROOM = frozenset({"insufficient-resource", "node-fragmentation", "gang-unsatisfied"})
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _QUEUE_KINDS = ("Queue", "LocalQueue", "ClusterQueue")
 
 
@@ -38,6 +46,53 @@ def is_for_ever(case: Case, finding: Finding) -> bool:
     if finding.code in _NO_ROOM:
         return any(_room_when_empty(case, pods) < _needed_at_once(pods) for pods in meant)
     return finding.code in _NO_SUCH_NODE
+
+
+def on_an_idle_cluster(case: Case, subject: Ref) -> Finding | None:
+    """What would keep a job off the nodes with no other pod on them, and no cordon or outage."""
+    job = pod_sets_of(case, subject)
+    if not case.facts.covers("Node") or any(map(_depends_on_others, job)):
+        return None
+    idle = _idle(case, subject)
+    for pods in pod_sets_of(idle, subject):
+        weighing = Weighing(idle, pods)
+        may_settle = weighing.fit.whole_refusal or weighing.refused("volume").any()
+        # Under several rules that keep pods apart, the count is one that can be reached, not the most.
+        needed = _needed_at_once(pods) if _rules_apart(pods) < 2 else 1
+        if not may_settle and how_many(weighing, hopeful=True) < needed:
+            blockers = diagnose_job(idle, [subject]).blockers
+            if found := next((each for each in blockers if each.gate in ("gang", "node")), None):
+                return found
+    return None
+
+
+def _rules_apart(pods: PodSet) -> int:
+    terms = records(pods.pod, "spec", "affinity", "podAntiAffinity", _REQUIRED)
+    return len(terms) + len(records(pods.pod, "spec", "topologySpreadConstraints"))
+
+
+def _depends_on_others(pods: PodSet) -> bool:
+    """On devices that a driver publishes, or on pods that are not its own."""
+    spec, labels = mapping(pods.pod, "spec"), mapping(pods.pod, "metadata", "labels")
+    terms = records(spec, "affinity", "podAffinity", _REQUIRED)
+    seeks_others = not all(selects(requirements(mapping(term, "labelSelector")), labels) for term in terms)
+    return pods.partial or seeks_others or bool(spec.get("resourceClaims") or spec.get("nodeName"))
+
+
+def _idle(case: Case, subject: Ref) -> Case:
+    others = [pod for pod in case.objects.of("Pod") if pod.ref != subject]
+    returned = {node: back for node in case.objects.of("Node") if (back := _returned(node))}
+    objects = case.objects.changed([*others, *returned], returned.values())
+    return Case(replace(case.facts, objects=objects, hypothetical=True), case.systems, only=[subject])
+
+
+def _returned(node: Obj) -> Obj | None:
+    """The node once its cordon or outage is over, if it has one."""
+    taints = records(node.body, "spec", "taints")
+    lasting = [taint for taint in taints if not any(map(is_passing, hard_taints([taint])))]
+    if lasting == taints and not node.get("spec", "unschedulable"):
+        return None
+    return node.with_body(node.body | {"spec": {"taints": lasting}})
 
 
 def growth_that_may_help(case: Case, finding: Finding) -> Growth | None:

@@ -51,8 +51,9 @@ def gather(pieces: Iterable[Piece], versions: Mapping[str, str], options: LogOpt
         facts = replace(
             facts, notes=(Note("The input was recognised, but holds no facts about scheduling."),)
         )
-    sources = tuple(source for source in gathering.seen if source in gathering.used)
-    return replace(facts, sources=sources, served=gathering.served)
+    if live := gathering.discovery:
+        facts = replace(facts, served=live.served, context_namespace=live.context_namespace)
+    return replace(facts, sources=tuple(source for source in gathering.seen if source in gathering.used))
 
 
 def _refusal(notes: Sequence[Note], read_any: bool) -> str:
@@ -68,7 +69,7 @@ class _Gathering:
         self.kinds = [kind for system in intake.systems for kind in system.kinds]
         self.seen: dict[str, None] = {}
         self.used: set[str] = set()
-        self.served: Mapping[str, Sequence[str]] = {}
+        self.discovery: DiscoveryDocument | None = None
         self._config_maps = {name for kind in self.kinds if kind.kind == "ConfigMap" for name in kind.names}
         self._logs: list[LogDocument] = []
         #: Lists as the API sends them. Together they may be one dump of the whole cluster.
@@ -84,7 +85,7 @@ class _Gathering:
             self._logs.append(piece)
             return
         if isinstance(piece, DiscoveryDocument):
-            self.served = piece.served
+            self.discovery = piece
             return
         known = self._offer(piece)
         if isinstance(piece, ObjectsDocument):
@@ -124,7 +125,7 @@ class _Gathering:
         if len(kept) < len(document.objects):
             text = "ConfigMaps that hold no scheduler's configuration were left out."
             self.intake.note(text, document.source, document.line)
-        elif not kept and document.list_kind in (None, "List") and not listed_by(document, self.kinds):
+        elif not kept and _is_unexplained(document) and not listed_by(document, self.kinds):
             self.intake.note("This list is empty.", document.source, document.line)
         is_known = bool(kept) or not document.objects
         document = replace(document, objects=kept, time=document.time or dating.latest_time(kept))
@@ -164,6 +165,11 @@ class _Gathering:
             Note(_UNUSED, source) for source in self.seen if source not in self.used and source not in noted
         ]
         self.intake.notes[:] = _capped(self.intake.notes)
+
+
+def _is_unexplained(document: ObjectsDocument) -> bool:
+    """A list that does not say what it lists."""
+    return document.list_kind in (None, "List") and document.listed is None
 
 
 def _capped(notes: Sequence[Note]) -> list[Note]:

@@ -58,7 +58,7 @@ def read_cluster(
     yield from notes
     if version:
         yield DataDocument(reader.source, 1, {"serverVersion": version})
-    yield DiscoveryDocument(reader.source, 1, reader.served())
+    yield DiscoveryDocument(reader.source, 1, reader.served(), api.own_namespace)
     # Where two groups have a Queue, the absence of one must not vouch for the other.
     unsure = {each.kind.kind for each in listings if each.claim is None or each.claim.namespace}
     for listing in listings:

@@ -43,7 +43,7 @@ def read_yaml(page: Page, start: int) -> Block | None:
         lines[gap - page.number(start)] = ""
     lines = dedented(lines)
     _close_gaps(lines, page.was_cut)
-    if note := unreadable(lines, page.source, page.number(start)):
+    if note := _unreadable(lines, page.source, page.number(start)):
         return Block(end, [note], also_text=True)
     try:
         parsed, problems = _parse_around_problems(lines, page.number(start))
@@ -178,10 +178,14 @@ def _lost_indentation(lines: list[str]) -> int | None:
     return next((index for index, line in filled[:-1] if re.fullmatch(_PARENTS, line.lstrip())), None)
 
 
-def unreadable(lines: list[str], source: str, first_line: int) -> Note | None:
+def _unreadable(lines: list[str], source: str, first_line: int) -> Note | None:
     if (index := _lost_indentation(lines)) is not None:
         text = "This YAML has lost its indentation, so its meaning is ambiguous and it was not used."
         return Note(f"{text} Paste it again inside a code fence.", source, first_line + index, lost=True)
+    return unrendered(lines, source, first_line)
+
+
+def unrendered(lines: list[str], source: str, first_line: int) -> Note | None:
     templated = [index for index, line in enumerate(lines) if "{{" in line and re.search(_TEMPLATE, line)]
     # What comes from a cluster was rendered, whatever its strings hold.
     is_rendered = any(line.lstrip().startswith(("uid:", "resourceVersion:")) for line in lines)
