@@ -67,12 +67,14 @@ def workload(kind):
 
 
 def refusal(cluster, manifest):
-    """Why the server refuses the manifest, or a pod that is made from it. None if it takes both."""
+    """Why the server refuses the manifest, or a pod or claim that is made from it. None if it takes all."""
     try:
         stored = _dry_run(cluster, _as_kubectl_sends(manifest))
         spec = dig(stored, "spec", "jobTemplate", "spec") or stored["spec"]
         if stored["kind"] != "Pod":
             _dry_run(cluster, _pod_of(stored, spec))
+        for claim in spec.get("volumeClaimTemplates", ()):
+            _dry_run(cluster, claim | {"apiVersion": "v1", "kind": "PersistentVolumeClaim"})
     except (ApiError, KeyError) as error:
         return repr(error)
     return None
@@ -98,5 +100,9 @@ def _pod_of(stored, spec):
         metadata["labels"]["controller-revision-hash"] = f"{name}-0123456789"
         claims = [claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates", ())]
         volumes = [volume for volume in pod["spec"].get("volumes", ()) if volume["name"] not in claims]
-        pod["spec"] |= {"hostname": f"{name}-0", "volumes": volumes + [{"name": each} for each in claims]}
+        pod["spec"] |= {
+            "hostname": f"{name}-0",
+            "subdomain": spec.get("serviceName"),
+            "volumes": volumes + [{"name": each} for each in claims],
+        }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | {"name": "p"}, "spec": pod["spec"]}

@@ -134,3 +134,10 @@ def test_a_scheduler_that_nothing_answers_to_is_a_doubt():
     assert check(job("j", schedulerName="volcanoo")).workloads["outcome"].tolist() == ["unknown"]
     cluster = gs.from_objects([node("a"), pod("runs", on="a", schedulerName="own")])
     assert gs.check(job("j", schedulerName="own"), cluster).verdict == "clear"
+
+
+def test_a_malformed_rule_is_reported_on_a_full_cluster_too():
+    term = {"topologyKey": "a", "labelSelector": {"matchExpressions": [{"key": "a"}]}}
+    manifest = job("j", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    checked = gs.check(manifest, gs.from_objects([node("a"), pod("hog", 8, on="a")]))
+    assert "matchExpressions[0].operator is missing" in checked.judged[0].reason

@@ -130,6 +130,8 @@ def _in_turn(
     shares_something = bool(case.objects.of("Node")) or not case.table(QUOTAS).empty
     for position, workload in enumerate(workloads):
         judged = _judge(case, workload) if shares_something else _read(case, workload)
+        if judged.outcome == "waits" and not drafts.slips(workload):
+            judged = _in_the_end(judged)
         if cluster and not judged.diagnosis.blockers and _is_rollout(cluster, workload):
             judged = _during_rollout(_submitted(cluster, drafts.case), workload) or judged
         judged = with_flaws(judged, drafts.slips(workload))
@@ -143,8 +145,6 @@ def _in_turn(
 def _judge(case: Case, workload: Obj) -> Judged:
     job = {workload.ref}
     judged = _read(apply_steps(case, (), only=job), workload)
-    if judged.outcome == "waits" and not any(is_for_ever(judged.case, f) for f in judged.diagnosis.blockers):
-        return _in_the_end(judged)
     if judged.outcome != "runs now":
         return judged
     for pods in pod_sets_of(judged.case, workload.ref):
@@ -160,6 +160,8 @@ def _judge(case: Case, workload: Obj) -> Judged:
 
 def _in_the_end(judged: Judged) -> Judged:
     """What a workload waits for now may hide something that no waiting lifts."""
+    if any(is_for_ever(judged.case, each) for each in judged.diagnosis.blockers):  # it waits for a new node
+        return judged
     found = on_an_idle_cluster(judged.case, judged.workload.ref)
     if found is None or growth_that_may_help(judged.case, found):
         return judged

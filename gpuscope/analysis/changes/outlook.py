@@ -51,7 +51,7 @@ def is_for_ever(case: Case, finding: Finding) -> bool:
 def on_an_idle_cluster(case: Case, subject: Ref) -> Finding | None:
     """What would keep a job off the nodes with no other pod on them, and no cordon or outage."""
     job = pod_sets_of(case, subject)
-    if not case.facts.covers("Node") or any(map(_depends_on_others, job)):
+    if not case.facts.covers("Node") or any(pods.partial or _depends_on_others(pods) for pods in job):
         return None
     idle = _idle(case, subject)
     for pods in pod_sets_of(idle, subject):
@@ -76,7 +76,7 @@ def _depends_on_others(pods: PodSet) -> bool:
     spec, labels = mapping(pods.pod, "spec"), mapping(pods.pod, "metadata", "labels")
     terms = records(spec, "affinity", "podAffinity", _REQUIRED)
     seeks_others = not all(selects(requirements(mapping(term, "labelSelector")), labels) for term in terms)
-    return pods.partial or seeks_others or bool(spec.get("resourceClaims") or spec.get("nodeName"))
+    return seeks_others or bool(spec.get("resourceClaims") or spec.get("nodeName"))
 
 
 def _idle(case: Case, subject: Ref) -> Case:
