@@ -8,14 +8,14 @@ from tests.support.volcano import GPU, blockers, codes, explain, job, node, pod,
 BUSY = [node("a"), node("b"), queue("q"), pod("x", 3, on="a"), pod("y", 3, on="b")]
 
 
-def test_a_gang_that_only_one_order_places_is_clear():
+def test_a_gang_that_only_one_order_places_is_neither_refused_nor_promised():
     objects = [
         node("a", 10),
         node("b", 10),
         queue("q"),
         job("j", "q", task("big", 2, 4), task("small", 4, 3)),
     ]
-    assert explain(objects).verdict == "clear"
+    assert explain(objects).verdict == "undetermined"
 
 
 def test_members_that_each_fit_alone_block_as_a_gang():

@@ -26,7 +26,7 @@ SYSTEM = System(
         **sharing.TABLES,
     },
     rules=(waiting.waiting_groups, mismatches.mismatch_findings, *sharing.RULES),
-    fixers=(queue_fixes.queue_fixes, gang_fixes.gang_fixes, *sharing.FIXERS),
+    fixers=(queue_fixes.queue_fixes, gang_fixes.gang_fixes, gang_fixes.mixed_gang_fixes, *sharing.FIXERS),
     admit=edits.admit,
     set_quota=edits.set_quota,
 )

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Candidate, Fix, Step, set_fields
+from gpuscope.core.objects import Obj
 from gpuscope.core.wording import counted, listed
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.common.gangs import place
+from gpuscope.systems.common.gangs import Members, place
 from gpuscope.systems.common.workloads import FieldPath
 from gpuscope.systems.kube.cluster import Ints
 from gpuscope.systems.kube.nodegate.cluster_fixes import fewest, new_node, stays
@@ -22,22 +22,30 @@ from gpuscope.systems.volcano.fixes import edits
 from gpuscope.systems.volcano.model import jobs, vectors
 from gpuscope.systems.volcano.model.groups import Group
 from gpuscope.systems.volcano.model.ledger import Ledger
+from gpuscope.systems.volcano.model.orders import fits_in_any_order
 from gpuscope.systems.volcano.model.placement import Gang
 from gpuscope.systems.volcano.model.scheduler import ledger
 from gpuscope.systems.volcano.model.vectors import Vector
-from gpuscope.systems.volcano.testimony import group_of
+from gpuscope.systems.volcano.testimony import group_of, testimony
 
 _MOST_NEW_NODES = 512
 _MOST_MOVED = 64
 _NODES_SEARCHED = 16
+_NO_ROOM = ("insufficient-resource", "node-fragmentation")
 
 
 def gang_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
-    group = group_of(case, finding) if finding.basis == "computed" else None
+    group = group_of(case, finding)
     if group is None:
         return
     gang = Gang(ledger(case), group)
-    if finding.code == "node-affinity":
+    if finding.basis != "computed":
+        if finding.code == "gang-unsatisfied" and ledger(case).is_exact and gang.depends_on_order:
+            yield from _move_work(gang)
+            yield from _add_nodes(gang)
+    elif finding.code == "invalid-request" and group.job:
+        yield from _match_replicas(group.job)
+    elif finding.code == "node-affinity":
         yield from _widen_node_groups(ledger(case), gang)
     elif finding.code == "gang-unsatisfied" and sum(pods.count for pods in group.waiting) < group.needed:
         yield from _lower_minimum(group, int(finding.numbers.get("limit", 0)))
@@ -45,6 +53,18 @@ def gang_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
         yield from _move_work(gang)
         yield from _add_nodes(gang)
         yield from _shrink(gang)
+
+
+def mixed_gang_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
+    """Room for the one role that a finding of the node gate is about may go to another of the gang."""
+    if finding.focus.system != "kube" or finding.code not in _NO_ROOM or not ledger(case).is_exact:
+        return
+    for group in testimony(case):
+        if group.subject == finding.subject and len(group.waiting) > 1 and group.needed > 1:
+            gang = Gang(ledger(case), group)
+            if gang.now.outcome == "impossible":
+                yield from _move_work(gang)
+                yield from _add_nodes(gang)
 
 
 def _move_work(gang: Gang) -> Iterator[Candidate]:
@@ -60,7 +80,17 @@ def _move_work(gang: Gang) -> Iterator[Candidate]:
         movable = [pod for pod in here if state.pods.owner_of(pod) not in own]
         return [movable[row] for row in fewest(held[movable], lacking) or ()] if (lacking > 0).any() else []
 
-    while now.stopped is not None and len(gone) < _MOST_MOVED:
+    planned, largest = list(members), _largest(gang, members)
+    while len(gone) < _MOST_MOVED and not fits_in_any_order(free, members, gang.group.needed):
+        if now.outcome == "placed":
+            # Room for one more makes up for the seat that a smaller member may spoil.
+            planned[largest] = planned[largest]._replace(replicas=planned[largest].replicas + 1)
+            if planned[largest].replicas > members[largest].replicas + _MOST_MOVED:
+                return
+            now = place(free, planned, needed=gang.group.needed, steps=0)
+            continue
+        if now.stopped is None:
+            return
         lacking = requests[now.stopped] - (free - now.counts.T @ requests)
         usable = np.flatnonzero(np.asarray(members[now.stopped].eligible))
         distance = (lacking[usable].clip(0) / requests[now.stopped].clip(1)).sum(axis=1)
@@ -71,8 +101,8 @@ def _move_work(gang: Gang) -> Iterator[Candidate]:
         node = min(options, key=lambda node: len(options[node]))
         gone += options[node]
         free[node] += held[options[node]].sum(axis=0)
-        now = place(free, members, needed=gang.group.needed, steps=0)
-    if now.outcome == "placed":
+        now = place(free, planned, needed=gang.group.needed, steps=0)
+    if gone and fits_in_any_order(free, members, gang.group.needed):
         moved = [state.pods.objects[pod] for pod in gone]
         nodes = listed(dict.fromkeys(state.names[state.node_of[pod]] for pod in gone))
         paths, steps = [pod.ref.path for pod in moved], [Step("delete", pod.target) for pod in moved]
@@ -81,9 +111,15 @@ def _move_work(gang: Gang) -> Iterator[Candidate]:
         )
 
 
+def _largest(gang: Gang, members: list[Members]) -> int:
+    """The kind that takes the greatest part of a node."""
+    sizes = np.array([max(gang.cluster.allocatable(name).max(initial=0), 1) for name in gang.resources])
+    return int((np.array([kind.request for kind in members]) / sizes).max(axis=1).argmax())
+
+
 def _add_nodes(gang: Gang) -> Iterator[Candidate]:
     members = gang.members(gang.eligible)
-    stopped = members[gang.now.stopped or 0]
+    stopped = members[_largest(gang, members) if gang.now.stopped is None else gang.now.stopped]
     sizes = gang.room([gang.cluster.allocatable(resource) for resource in gang.resources])
     request = np.array(stopped.request)
     seats = np.where(
@@ -97,24 +133,37 @@ def _add_nodes(gang: Gang) -> Iterator[Candidate]:
         nodes = np.concatenate([np.arange(len(sizes)), np.full(count, model)])
         free = np.concatenate([gang.free, sizes[nodes[len(sizes) :]]])
         grown = [kind._replace(eligible=np.asarray(kind.eligible)[nodes]) for kind in members]
-        return place(free, grown, needed=gang.group.needed, steps=0).outcome == "placed"
+        return fits_in_any_order(free, grown, gang.group.needed)
 
     most = min(sum(kind.replicas for kind in members), _MOST_NEW_NODES)
     if (count := bisect_left(range(most + 1), True, 1, key=suffices)) <= most:
         yield _nodes_like(gang, model, count)
 
 
-def more_nodes_for(model: Ledger, group: Group, lacking: Vector) -> Iterator[Candidate]:
-    """The fewest nodes, like one that the group may use, that add this much to the cluster."""
+def more_nodes_for(
+    model: Ledger, group: Group, lacking: Vector, suffices: Callable[[Vector], bool]
+) -> Iterator[Candidate]:
+    """The fewest nodes that add enough to the cluster, like one that the group may use if there is one."""
     gang = Gang(model, group)
-    usable = np.all([gang.allowed, np.any(gang.eligible, axis=0) if group.waiting else gang.allowed], axis=0)
-    counts = {}
-    for node in np.flatnonzero(usable).tolist():
-        offered = vectors.from_units(gang.cluster.nodes.records[node].listed)
-        if all(offered.get(resource) for resource in lacking):
-            counts[node] = max(math.ceil(amount / offered[resource]) for resource, amount in lacking.items())
-    if counts and min(counts.values()) <= _MOST_NEW_NODES:
-        yield _nodes_like(gang, min(counts, key=counts.__getitem__), min(counts.values()))
+    usable = gang.allowed & np.any(gang.eligible, axis=0) if group.waiting else gang.allowed
+    offers = {
+        node: vectors.from_units(gang.cluster.nodes.records[node].listed)
+        for node in np.flatnonzero(usable if usable.any() else gang.allowed).tolist()
+    }
+    gives = {
+        node: min(offered.get(resource, 0.0) / amount for resource, amount in lacking.items())
+        for node, offered in offers.items()
+    }
+    if not any(gives.values()):
+        return
+    like = max(gives, key=gives.__getitem__)
+
+    def enough(count: int) -> bool:
+        return suffices(vectors.times(offers[like], count))
+
+    doublings = (2**power for power in range(_MOST_NEW_NODES.bit_length()))
+    if most := next(filter(enough, doublings), None):
+        yield _nodes_like(gang, like, bisect_left(range(most), True, most // 2 + 1, key=enough))
 
 
 def _nodes_like(gang: Gang, model: int, count: int) -> Candidate:
@@ -144,6 +193,12 @@ def _shrink(gang: Gang) -> Iterator[Candidate]:
         values["spec", "tasks", task.position, "minAvailable"] = min(task.minimum, sizes[task.name])
     change = listed(f"{sizes[task.name]} of task {task.name} instead of {task.replicas}" for task in smaller)
     yield Candidate(Fix(f"Run {change}, if the job can work at that size", [set_fields(job, values)]), 5)
+
+
+def _match_replicas(job: Obj) -> Iterator[Candidate]:
+    if lowered := jobs.possible_minimums(job):
+        summary = f"Lower minAvailable of {job.name} to its replicas, if the job can start with that many"
+        yield Candidate(Fix(summary, [set_fields(job, lowered)]), 5)
 
 
 def _lower_minimum(group: Group, members: int) -> Iterator[Candidate]:

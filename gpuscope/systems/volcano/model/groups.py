@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuscope.core.findings import Focus
 from gpuscope.core.objects import Json, Obj
 from gpuscope.core.refs import Evidence, Ref
 from gpuscope.core.resources import is_gpu
-from gpuscope.systems.common.case import Case, derived
+from gpuscope.systems.common.case import Case, derived, original
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.fields import mapping, number
@@ -17,6 +17,7 @@ from gpuscope.systems.kube.workloads.owners import owners, pod_group
 from gpuscope.systems.kube.workloads.roles import roles
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.model import jobs, vectors
+from gpuscope.systems.volcano.model.releases import Release, known_releases
 from gpuscope.systems.volcano.model.usage import Usage, pod_usage
 from gpuscope.systems.volcano.model.vectors import Vector
 
@@ -83,6 +84,10 @@ class Group:
         """Sorts by age, with what is not yet submitted last."""
         return str((self.origin and self.origin.get("metadata", "creationTimestamp")) or "later")
 
+    @property
+    def priority_class(self) -> str | None:
+        return str((self.origin and self.origin.get("spec", "priorityClassName")) or "") or None
+
     def evidence(self) -> list[Evidence]:
         if self.origin and self.exists:
             return [self.origin.evidence("spec", "minResources" if self.min_resources else "minMember")]
@@ -107,6 +112,11 @@ def volcano_objects(case: Case, kind: str) -> list[Obj]:
     return list(case.objects.of(kind, names.BATCH if kind == "Job" else names.SCHEDULING))
 
 
+def _controller(case: Case) -> Release:
+    """As stated, else the newest: a release is inferred from the groups, so that cannot shape them."""
+    return Release.named(case.facts.versions.get("volcano") or "") or known_releases()[0]
+
+
 @derived()
 def groups(case: Case) -> list[Group]:
     declared = [_declared(case, obj) for obj in volcano_objects(case, "PodGroup")]
@@ -120,7 +130,7 @@ def groups(case: Case) -> list[Group]:
     if not index.groups:
         return []
     for ref, usage in pod_usage(case).items():
-        if group := index.find(ref) or _unlisted(case, index, ref, usage):
+        if group := index.find(ref) or _outgoing(case, index, ref) or _unlisted(case, index, ref, usage):
             group.usage = group.usage.joined(usage)
     for group in index.groups:
         if not group.exists:
@@ -187,7 +197,7 @@ def _for_job(case: Case, job: Obj, priorities: Mapping[str, int]) -> Group:
         job,
         jobs.queue_of(job),
         min_member=jobs.min_available(job) or None,
-        min_resources=jobs.min_resources(job, priorities) or None,
+        min_resources=jobs.min_resources(job, priorities, _controller(case)) or None,
         related={job.ref},
     )
 
@@ -196,12 +206,35 @@ def _group_of(case: Case, index: GroupIndex, pods: PodSet) -> Group | None:
     ours = pods.scheduler == names.SCHEDULER or pods.editable.group == names.BATCH
     if not ours and (not index.groups or (pods.scheduler == "default-scheduler" and not pods.partial)):
         return None
-    named = pod_group(pods.pod, pods.ref.namespace)
+    named = _named_group(case, pods)
     found = (named and index.find(named)) or index.find(pods.editable.ref) or index.find(pods.subject)
     if found or not ours:
         return found
     ref = named or Ref("PodGroup", pods.subject.namespace, pods.subject.name)
-    return index.add(Group(ref, pods.subject, pods.editable, queue=_queue_marked(pods)))
+    return index.add(Group(ref, pods.subject, pods.editable, queue=_queue_marked(pods, named)))
+
+
+def _named_group(case: Case, pods: PodSet) -> Ref | None:
+    """A pod that a what-if creates again gets a new PodGroup, in place of the one that it owned."""
+    named = pod_group(pods.pod, pods.ref.namespace)
+    if named and case.before and not case.objects.get(named, names.SCHEDULING):
+        return None if pods.ref in owners(original(case)).chain(named) else named
+    return named
+
+
+@derived()
+def _by_ref(case: Case) -> dict[Ref, Group]:
+    return {group.ref: group for group in groups(case)}
+
+
+def _outgoing(case: Case, index: GroupIndex, ref: Ref) -> Group | None:
+    """The pods that a changed workload still runs keep their old PodGroup, and so their quota."""
+    old = _by_ref(original(case)).get(ref) if case.before else None
+    if old is None or not old.exists or old.subject == old.ref or not case.objects.get(old.subject):
+        return None
+    if not pod_usage(case)[ref].placed:
+        return None
+    return index.add(replace(old, subject=ref, phase="Running", usage=Usage(), waiting=[], related=set()))
 
 
 def _unlisted(case: Case, index: GroupIndex, ref: Ref, usage: Usage) -> Group | None:
@@ -225,11 +258,11 @@ def _scheduling_policy(workload: Obj) -> Json:
     return mapping(workload.body, "spec", "runPolicy", "schedulingPolicy")
 
 
-def _queue_marked(pods: PodSet) -> str | None:
+def _queue_marked(pods: PodSet, group: Ref | None) -> str | None:
     named = (
         _queue_in(pods.pod) or _queue_in(pods.editable.body) or _scheduling_policy(pods.editable).get("queue")
     )
-    unseen = pods.partial or pod_group(pods.pod, pods.ref.namespace)
+    unseen = pods.partial or group
     return str(named) if named else None if unseen and pods.editable.kind == "Pod" else names.DEFAULT_QUEUE
 
 
@@ -252,10 +285,11 @@ def _complete(case: Case, group: Group) -> None:
 
 def _size_for_workload(case: Case, group: Group, workload: Obj) -> None:
     first = group.waiting[0]
-    if workload.kind == "Pod" and pod_group(first.pod, first.ref.namespace):
+    if workload.kind == "Pod" and _named_group(case, first):
         return  # somebody else writes this PodGroup
     if workload.group in _PLAIN_GROUPS:
-        group.min_member = number(_marks(workload.body), names.MIN_MEMBER_ANNOTATION, default=1)
+        marks = _marks(workload.body) if _controller(case).has("reads group-min-member") else {}
+        group.min_member = number(marks, names.MIN_MEMBER_ANNOTATION, default=1)
         group.min_resources = vectors.times(jobs.pod_vector(first.pod), group.min_member)
         return
     policy = _scheduling_policy(workload)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gpuscope.core.objects import Json, Obj, dig
-from gpuscope.systems.common.workloads import PodTemplate
+from gpuscope.systems.common.workloads import FieldPath, PodTemplate
 from gpuscope.systems.kube.requests import pod_requests
 from gpuscope.systems.kube.workloads.fields import mapping, number, records
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.model import vectors
+from gpuscope.systems.volcano.model.releases import Release
 from gpuscope.systems.volcano.model.vectors import Vector
 
 _FINISHED = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
@@ -55,6 +56,16 @@ def min_available(job: Obj) -> int:
     return number(job.body, "spec", "minAvailable") or sum(task.minimum for task in tasks(job))
 
 
+def possible_minimums(job: Obj) -> dict[FieldPath, int]:
+    """Each minAvailable that is above its replicas, with the most that it may be."""
+    most: dict[FieldPath, int] = {
+        ("spec", "tasks", t.position, "minAvailable"): t.replicas for t in tasks(job)
+    }
+    if len(most) == len(records(job.body, "spec", "tasks")) > 0:
+        most["spec", "minAvailable"] = sum(task.replicas for task in tasks(job))
+    return {path: limit for path, limit in most.items() if number(job.body, *path) > limit}
+
+
 def expand(job: Obj) -> Iterator[PodTemplate]:
     if phase(job) in _FINISHED:
         return
@@ -82,11 +93,11 @@ def expand(job: Obj) -> Iterator[PodTemplate]:
         )
 
 
-def min_resources(job: Obj, priorities: Mapping[str, int]) -> Vector:
+def min_resources(job: Obj, priorities: Mapping[str, int], release: Release) -> Vector:
     """The requests of `minAvailable` pods: each task's own minimum by priority, then spare replicas."""
     ordered = sorted(tasks(job), key=lambda t: -priorities.get(_priority_class(t), 0))
     left = min_available(job)
-    if left < sum(task.minimum for task in ordered):
+    if left < sum(task.minimum for task in ordered) or not release.has("reserves each task's minimum first"):
         offers = [(task, task.replicas) for task in ordered]
     else:
         offers = [(task, task.minimum) for task in ordered]

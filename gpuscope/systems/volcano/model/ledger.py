@@ -70,9 +70,21 @@ def written_capability(queue: Obj) -> Vector:
     return {resource: amount for resource, amount in written.items() if amount > 0 or resource not in BASIC}
 
 
+@dataclass(frozen=True)
+class Edit:
+    """A change to suppose, so that a fix can be sized."""
+
+    #: What new nodes bring.
+    added: Vector = field(default_factory=dict)
+    #: By queue, the entries that change.
+    capability: Mapping[str, Vector] = field(default_factory=dict)
+    guarantee: Mapping[str, Vector] = field(default_factory=dict)
+    weight: Mapping[str, int] = field(default_factory=dict)
+
+
 class Ledger:
-    def __init__(self, case: Case, release: Release, config: Config) -> None:
-        self.case, self.release, self.config = case, release, config
+    def __init__(self, case: Case, release: Release, config: Config, edit: Edit | None = None) -> None:
+        self.case, self.release, self.config, self.edit = case, release, config, edit
         self.groups = groups(case)
         self.accounts = {queue.name: _account(case, queue) for queue in volcano_objects(case, "Queue")}
         #: None without a list of all nodes.
@@ -89,6 +101,8 @@ class Ledger:
         self._shares_with: dict[object, Mapping[str, Vector]] = {}
         if self.knows_queues and any(group.queue == names.DEFAULT_QUEUE for group in self.groups):
             self.accounts.setdefault(names.DEFAULT_QUEUE, Account(names.DEFAULT_QUEUE, None))
+        if edit:
+            self._suppose(edit)
         if config.hierarchical and self.accounts:
             self._link()
         self._add_up()
@@ -99,6 +113,28 @@ class Ledger:
         """Whether the input holds all that the plugin reads, so that a pass is proven too."""
         whole = not any(account.obj and account.obj.partial for account in self.accounts.values())
         return self.cluster is not None and self.knows_usage and self.knows_queues and whole
+
+    def edited(self, edit: Edit) -> Ledger:
+        return Ledger(self.case, self.release, self.config, edit)
+
+    def _suppose(self, edit: Edit) -> None:
+        self.cluster = None if self.cluster is None else plus(self.cluster, edit.added)
+        for name, account in self.accounts.items():
+            account.capability = {**account.capability, **edit.capability.get(name, {})}
+            account.guarantee = {**account.guarantee, **edit.guarantee.get(name, {})}
+            account.weight = edit.weight.get(name, account.weight)
+
+    @cached_property
+    def enqueueable(self) -> list[Group]:
+        """The PodGroups that the cluster has and enqueue will vote on, the oldest first."""
+        shut = self.release.has("checks queue state")
+        pending = (
+            group
+            for account in self.accounts.values()
+            if not account.children and not (shut and account.state != "Open")
+            for group in account.pending
+        )
+        return sorted((g for g in pending if g.exists and not g.is_proposal), key=lambda g: g.created)
 
     def _link(self) -> None:
         root = self.accounts.setdefault(names.ROOT_QUEUE, Account(names.ROOT_QUEUE, None))
@@ -203,15 +239,16 @@ class Ledger:
             )
         return self._holders[key]
 
-    def deserved(self, queue: str | None = None, further: Vector | None = None) -> Mapping[str, Vector]:
-        """The share of each queue, if `queue` requested `further` on top. Empty if that cannot be known."""
+    def deserved(self, further: Mapping[str, Vector] | None = None) -> Mapping[str, Vector]:
+        """The share of each queue, if some requested `further` on top. Empty if that cannot be known."""
         if self.config.quota_plugin == "capacity":
             return {name: _written_share(account) for name, account in self.accounts.items()}
         if self.cluster is None or not (self.knows_usage and self.knows_queues):
             return {}
-        key = (queue, *sorted(further.items())) if further else None
+        further = {queue: more for queue, more in (further or {}).items() if more}
+        key = tuple((queue, *sorted(more.items())) for queue, more in further.items())
         if key not in self._shares_with:
-            self._shares_with[key] = deserved_shares(self.cluster, self.claims(queue, further or {}))
+            self._shares_with[key] = deserved_shares(self.cluster, self._claims(further))
         return self._shares_with[key]
 
     def surely_deserves(self, account: Account, needed: Vector, further: Vector) -> bool:
@@ -225,20 +262,17 @@ class Ledger:
 
     @cached_property
     def _all_claims(self) -> tuple[int, Vector]:
-        claims = self.claims(None, {}).values()
+        claims = self._claims({}).values()
         amounts = total(vectors.larger(claim.request, claim.guarantee) for claim in claims)
         return sum(claim.weight for claim in claims), amounts
 
-    def claims(self, queue: str | None, further: Vector) -> dict[str, Claim]:
+    def _claims(self, further: Mapping[str, Vector]) -> dict[str, Claim]:
         """Only queues with a PodGroup take part."""
-        claims = {
-            name: Claim(account.weight, account.request, account.real_capability, account.guarantee)
-            for name, account in self.accounts.items()
-            if account.groups
+        return {
+            name: Claim(a.weight, plus(a.request, further.get(name, {})), a.real_capability, a.guarantee)
+            for name, a in self.accounts.items()
+            if a.groups
         }
-        if queue in claims:
-            claims[queue] = claims[queue]._replace(request=plus(claims[queue].request, further))
-        return claims
 
     @cached_property
     def reserved_in_all(self) -> Vector:

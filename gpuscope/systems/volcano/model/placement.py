@@ -20,6 +20,7 @@ from gpuscope.systems.kube.workloads.fields import mapping
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.model.groups import Group, required_counts
 from gpuscope.systems.volcano.model.ledger import Ledger
+from gpuscope.systems.volcano.model.orders import fits_in_any_order
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -107,6 +108,13 @@ class Gang:
     @cached_property
     def now(self) -> Placement:
         return place(self.free, self.members(self.eligible), needed=self.group.needed)
+
+    @cached_property
+    def depends_on_order(self) -> bool:
+        """Whether unlike members fit, but one may take the node that another needs."""
+        if len(self.fits) < 2 or self.now.outcome != "placed":
+            return False
+        return not fits_in_any_order(self.free, self.members(self.eligible), self.group.needed)
 
     @cached_property
     def on_empty_nodes(self) -> Placement:

@@ -19,6 +19,10 @@ Trait = Literal[
     "node groups by the PodGroup's queue",
     "root is unlimited",
     "inqueue net of allocated",
+    "refuses the pods of a closed queue",
+    "reserves each task's minimum first",
+    "reads group-min-member",
+    "protects the root queue",
 ]
 
 
@@ -43,6 +47,10 @@ _TRAITS: dict[Trait, tuple[tuple[Version, Version], ...]] = {
     "node groups by the PodGroup's queue": (((1, 13, 0, 0), LAST),),
     "root is unlimited": (((1, 14, 2, 0), LAST),),
     "inqueue net of allocated": (((1, 15, 0, 0), LAST),),
+    "refuses the pods of a closed queue": (((1, 7, 0, 0), (1, 12, 0, 0)),),
+    "reserves each task's minimum first": (((1, 10, 0, 0), LAST),),
+    "reads group-min-member": (((1, 12, 0, 0), LAST),),
+    "protects the root queue": (((1, 14, 2, 0), LAST),),
 }
 
 #: One release for each set of traits, the newest first.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gpuscope.core.resources import is_gpu
@@ -43,6 +43,8 @@ class Refusal:
     fine: Sequence[Sum] = ()
     #: Only pods beyond the gang's minimum are refused.
     optional: bool = False
+    #: Alone it would pass, but these may be enqueued first.
+    behind: Sequence[Group] = ()
 
     @property
     def code(self) -> str:
@@ -52,6 +54,25 @@ class Refusal:
     @property
     def asked(self) -> Vector:
         return {item.resource: item.asked for item in (*self.short, *self.fine)}
+
+
+@dataclass
+class Ahead:
+    """Groups that are enqueued earlier in the same cycle."""
+
+    groups: list[Group] = field(default_factory=list)
+    reserved_in_all: Vector = field(default_factory=dict)
+    #: By queue: their minResources, and what their pods will request.
+    reserved: dict[str, Vector] = field(default_factory=dict)
+    requested: dict[str, Vector] = field(default_factory=dict)
+
+    def add(self, ledger: Ledger, group: Group) -> None:
+        account, least = ledger.accounts[str(group.queue)], group.min_resources or {}
+        self.groups.append(group)
+        self.reserved_in_all = plus(self.reserved_in_all, least)
+        self.requested[account.name] = plus(self.requested.get(account.name, {}), unborn_requests(group))
+        for level in account.levels():
+            self.reserved[level.name] = plus(self.reserved.get(level.name, {}), least)
 
 
 def compare(
@@ -83,18 +104,20 @@ def _scarcity(item: Sum) -> tuple[bool, float, bool]:
     return not item.asked, max(item.limit - item.held, 0.0) / (item.asked or 1), not is_gpu(item.resource)
 
 
-def enqueue_refusals(ledger: Ledger, group: Group) -> Iterator[Refusal]:
+def enqueue_refusals(ledger: Ledger, group: Group, ahead: Ahead | None = None) -> Iterator[Refusal]:
     """Every vote against a Pending group, though the scheduler stops at the first."""
     if group.min_resources is None:
         return
-    voters = ledger.config.enqueue_voters
+    voters, ahead = ledger.config.enqueue_voters, ahead or Ahead()
     if ledger.config.quota_plugin in voters and group.queue in ledger.accounts:
         for level in ledger.accounts[group.queue].levels():
-            held = excess(plus(level.allocated, level.inqueue), level.elastic)
+            held = excess(
+                plus(level.allocated, level.inqueue, ahead.reserved.get(level.name, {})), level.elastic
+            )
             yield from _against_capability(ledger, "enqueue", level, group.min_resources, held)
     if "overcommit" in voters and ledger.cluster is not None:
         limit = vectors.times(ledger.cluster, ledger.config.overcommit_factor)
-        held = plus(used_on_nodes(ledger.case), ledger.reserved_in_all)
+        held = plus(used_on_nodes(ledger.case), ledger.reserved_in_all, ahead.reserved_in_all)
         asked = group.min_resources
         refusal = compare(
             ledger.release, "overcommit", group.queue, asked, held, limit, lambda _: "overcommit"
@@ -133,17 +156,20 @@ def unborn_requests(group: Group) -> Vector:
     return further if any(further.values()) else {}
 
 
-def allocate_refusals(ledger: Ledger, group: Group) -> list[Refusal]:
+def allocate_refusals(ledger: Ledger, group: Group, ahead: Ahead | None = None) -> list[Refusal]:
     """What stops the pods that would start the gang, or else the pods beyond them."""
     if not (group.waiting and ledger.config.limits_allocation and group.queue in ledger.accounts):
         return []
-    if refusals := _against_allocation(ledger, group, ledger.accounts[group.queue], least_to_start(group)):
+    account, others = ledger.accounts[group.queue], ahead.requested if ahead else {}
+    if refusals := _against_allocation(ledger, group, account, least_to_start(group), others):
         return refusals
-    beyond = _against_allocation(ledger, group, ledger.accounts[group.queue], all_waiting(group))
+    beyond = _against_allocation(ledger, group, account, all_waiting(group), others)
     return [replace(refusal, optional=group.is_elastic) for refusal in beyond]
 
 
-def _against_allocation(ledger: Ledger, group: Group, account: Account, asked: Vector) -> list[Refusal]:
+def _against_allocation(
+    ledger: Ledger, group: Group, account: Account, asked: Vector, others: Mapping[str, Vector]
+) -> list[Refusal]:
     capped = [
         refusal
         for level in account.levels()
@@ -152,9 +178,10 @@ def _against_allocation(ledger: Ledger, group: Group, account: Account, asked: V
     if ledger.config.quota_plugin == "capacity" or any(refusal.code == "queue-quota" for refusal in capped):
         return capped
     further = unborn_requests(group)
-    if further and not capped and ledger.surely_deserves(account, plus(account.allocated, asked), further):
+    needed = plus(account.allocated, asked)
+    if further and not (capped or others) and ledger.surely_deserves(account, needed, further):
         return []
-    share = ledger.deserved(account.name, further).get(account.name)
+    share = ledger.deserved({**others, account.name: further}).get(account.name)
     if share is None:
         return capped
     refusal = compare(

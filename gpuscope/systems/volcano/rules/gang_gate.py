@@ -33,12 +33,16 @@ def gang_gate(ledger: Ledger, group: Group, said: Said, refused: bool) -> Iterat
     if isinstance(computed, Finding):
         yield replace(computed, evidence=[*computed.evidence, *(reported.evidence if reported else ())])
         return
-    if reported and computed and computed.state == "passed" and group.needed > 1:
+    if reported and computed and group.needed > 1 and (computed.state == "passed" or _is_tight(ledger, gang)):
         doubt = "The model can place them all: the message may be stale, or Volcano tried a worse order."
         reported = replace(reported, details=[*reported.details, doubt])
     yield from filter(None, [reported])
     if computed and not (reported and reported.severity == "blocker"):
         yield computed
+
+
+def _is_tight(ledger: Ledger, gang: Gang) -> bool:
+    return ledger.case.facts.covers("Node") and gang.depends_on_order and gang.is_proven
 
 
 def _unknown(group: Group, reason: str) -> GateCheck:
@@ -63,6 +67,13 @@ def _computed(ledger: Ledger, gang: Gang) -> Conclusion | None:
         summary = f"{_placed_of(group, most)} Their own affinity or spread rules stop the next."
         finding = gang_finding(group, "blocker" if most else "info", "computed", summary)
         return replace(finding, evidence=group.evidence())
+    if gang.depends_on_order:
+        reason = (
+            f"{group.name} fits only if no member takes the node that another needs, as Volcano may let it."
+        )
+        return GateCheck(
+            "gang", "unknown", group.subject, reason, group.refs, [names.describe_group(group.ref)]
+        )
     if gang.now.outcome == "placed" and gang.is_proven:
         reason = f"All {group.needed} members that {group.name} needs can be placed together."
         return GateCheck("gang", "passed", group.subject, reason, group.refs)

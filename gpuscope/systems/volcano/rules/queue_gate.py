@@ -11,8 +11,9 @@ from gpuscope.core.wording import listed
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.model.groups import Group
 from gpuscope.systems.volcano.model.ledger import Ledger
+from gpuscope.systems.volcano.model.line import computed_refusals
 from gpuscope.systems.volcano.model.vectors import natural
-from gpuscope.systems.volcano.model.votes import Refusal, allocate_refusals, enqueue_refusals
+from gpuscope.systems.volcano.model.votes import Refusal
 from gpuscope.systems.volcano.rules.explanations import figure, refusal_finding
 from gpuscope.systems.volcano.rules.hints import bare_refusals, suspected_defect
 from gpuscope.systems.volcano.rules.queue_state import inactive_queue
@@ -29,12 +30,6 @@ def queue_gate(ledger: Ledger, group: Group, said: Said) -> list[Conclusion]:
     if not any(finding.resources or finding.code == "queue-inactive" for finding in blockers):
         found += suspected_defect(ledger, group, said)
     return [*found] if blockers else [*found, _check(ledger, group, said)]
-
-
-def computed_refusals(ledger: Ledger, group: Group) -> list[Refusal]:
-    """Allocation is judged only for a group that is, or would be, enqueued."""
-    at_enqueue = list(enqueue_refusals(ledger, group)) if group.phase == "Pending" else []
-    return at_enqueue or allocate_refusals(ledger, group)
 
 
 def _refusals(ledger: Ledger, group: Group, said: Said) -> Iterator[Finding]:
@@ -96,6 +91,8 @@ def _certainty(ledger: Ledger, group: Group, refusal: Refusal, said: Said) -> tu
         return "info", "computed"  # no node offers the resource, which is the finding to act on
     if refusal.optional:
         return "warning", "computed" if ledger.is_exact else "inferred"
+    if refusal.behind:
+        return "blocker" if ledger.is_exact else "warning", "inferred"
     guessed = all(item.origin == "unlisted" for item in refusal.short) and not ledger.release.stated
     if ledger.is_exact:
         return "blocker", "inferred" if guessed and not said.logged("min-resource") else "computed"

@@ -63,9 +63,15 @@ _LEAVES_ONLY = "With hierarchical queues, only a leaf below root may hold jobs."
 
 
 def _is_shut(ledger: Ledger, group: Group, account: Account) -> bool:
-    """Before 1.12 only the webhook looks at the state, so jobs that were already submitted still run."""
+    """Before 1.12 only the webhook looks at the state, so pods that already exist still run."""
+    if account.state == "Open":
+        return False
     checked = ledger.release.has("checks queue state") and ledger.config.quota_plugin is not None
-    return account.state != "Open" and (checked or group.is_proposal)
+    made_again = ledger.case.facts.hypothetical and not group.exists
+    unborn = made_again or any(not pods.members for pods in group.waiting)
+    return (
+        checked or group.is_proposal or (unborn and ledger.release.has("refuses the pods of a closed queue"))
+    )
 
 
 def _tree_fault(account: Account) -> str | None:
