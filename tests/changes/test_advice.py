@@ -34,7 +34,7 @@ def test_excluded_nodes_that_are_too_small_as_well_are_named_before_the_device_p
     tainted = node("gpu", taints=[{"key": "gpu", "effect": "NoSchedule"}])
     found = first(tainted, node("cpu", gpus=0), pod("train", gpus=16))
     assert found.summary.endswith("the largest has 8 GPUs.")
-    assert found.fixes[0].summary.startswith("Ask for at most 8 GPUs")
+    assert [fix.summary.split()[0] for fix in found.fixes] == ["Tolerate", "Ask", "Run"]
 
 
 def test_room_for_one_bundle_is_no_cure_for_a_group():

@@ -4,7 +4,7 @@ import gpuscope as gs
 from gpuscope.analysis.changes.trial import Trials
 from gpuscope.core.fixes import set_fields
 from gpuscope.systems.kube.nodegate import rules
-from tests.support.build import GPU, applied, deployment, node, owned_by, pod, quota
+from tests.support.build import GPU, applied, deployment, job, node, owned_by, pod, quota
 
 TAINT = {"key": "reserved", "effect": "NoSchedule"}
 REPLICA_SET = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "serve"}}
@@ -69,12 +69,13 @@ def test_two_causes_are_stacked():
 
 def test_a_fix_that_only_uncovers_the_next_blocker_says_which():
     down = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
-    [raised] = fixes(node("a", taints=[down]), quota(1), deployment("train", 1, gpus=2))
+    raised = starting(fixes(node("a", taints=[down]), quota(1), deployment("train", 1, gpus=2)), "Raise")
     assert (raised.verified, raised.uncovers) == (False, ["node-taint"])
 
 
-def test_nothing_is_verified_on_partial_input():
-    found = fixes(node("a", taints=[TAINT]), pod("train"), complete=["Node"])
+@pytest.mark.parametrize("gpus", [1, 9])
+def test_nothing_is_verified_on_partial_input(gpus):
+    found = fixes(node("a", taints=[TAINT]), pod("train", gpus), complete=["Node"])
     assert found
     assert not any(fix.verified for fix in found)
 
@@ -123,3 +124,73 @@ def test_every_blocker_of_a_sample_has_fixes_that_differ(name):
         assert summaries or finding.severity != "blocker"
         assert len(summaries) == len(set(summaries))
         assert not any(f"{GPU} 0" in summary for summary in summaries)
+
+
+def test_a_quota_is_raised_by_what_its_status_has_not_counted_yet():
+    stale = applied(quota(3), hard={f"requests.{GPU}": "3"}, used={f"requests.{GPU}": "4"})
+    refused = applied(deployment("train", 1, gpus=2), replicas=0)
+    found = fixes(node("a"), stale, pod("seen", 4, on="a"), pod("missed", 2, on="a"), refused)
+    assert (found[0].verified, found[0].patch[-1]["value"]) == (True, "8")
+
+
+@pytest.mark.parametrize(("size", "verified"), [(4, True), (2, False)])
+def test_a_rival_may_go_to_the_node_that_suits_the_job_least(size, verified):
+    nodes = [
+        node("roomy", 7, taints=[TAINT]),
+        node("tight", 4, taints=[TAINT]),
+        node("c", size, taints=[TAINT]),
+    ]
+    other = pod("other", 2, tolerations=[{"operator": "Exists"}])
+    assert starting(fixes(*nodes, other, deployment("train", 2, gpus=4)), "Tolerate").verified is verified
+
+
+def stuck_workload(kind="Deployment", made=None, status=None, **fields):
+    workload = applied(deployment("train", 1) | {"kind": kind}, replicas=1, updatedReplicas=1, **status or {})
+    workload["spec"] |= fields
+    return workload, owned_by(workload, pod("train-0", **made or {}))
+
+
+def test_what_a_webhook_added_to_a_pod_comes_back_with_the_next():
+    found = fixes(node("a", taints=[TAINT]), *stuck_workload(made={"nodeSelector": {"tenant": "ml"}}))
+    assert [fix.summary for fix in found if fix.verified] == [
+        f"Add 1 node like a, labelled tenant=ml, without taint {TAINT['key']}:NoSchedule"
+    ]
+
+
+def test_an_injected_sidecar_counts_in_the_pods_to_come():
+    workload, stuck = stuck_workload()
+    stuck["spec"]["containers"].append({"name": "proxy", "resources": {"requests": {"cpu": "2"}}})
+    found = fixes(node("a", cpu=2.5, taints=[TAINT]), workload, stuck)
+    assert found[0].summary == "Ask for 2.5 CPUs instead of 3, and tolerate reserved:NoSchedule"
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("Deployment", {"paused": True}),
+        ("StatefulSet", {"updateStrategy": {"rollingUpdate": {"partition": 1}}}),
+    ],
+)
+def test_a_template_that_is_held_back_proves_nothing(kind, fields):
+    assert fixes(node("a", taints=[TAINT]), *stuck_workload(kind))[0].verified
+    assert not starting(
+        fixes(node("a", taints=[TAINT]), *stuck_workload(kind, **fields)), "Tolerate"
+    ).verified
+
+
+def test_a_stateful_sets_pod_from_an_earlier_template_is_deleted():
+    workload, stuck = stuck_workload("StatefulSet", {"nodeSelector": {"a": "b"}}, {"updateRevision": "new"})
+    stuck["metadata"]["labels"] = {"controller-revision-hash": "old"}
+    first = fixes(node("a"), workload, stuck)[0]
+    assert (first.verified, first.command) == (True, "kubectl -n ml delete pods/train-0")
+
+
+def test_a_cron_job_gets_the_change_that_its_job_needs():
+    run = applied(job("train"), active=1)
+    head = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly", "namespace": "ml"}}
+    nightly = applied(head | {"spec": {"jobTemplate": {"spec": run["spec"]}}})
+    first = fixes(node("a", taints=[TAINT]), nightly, owned_by(nightly, run), owned_by(run, pod("x")))[0]
+    assert [(step.target.kind, step.patch[0]["path"]) for step in first.steps] == [
+        ("Job", "/spec/template/spec/tolerations"),
+        ("CronJob", "/spec/jobTemplate/spec/template/spec/tolerations"),
+    ]

@@ -9,7 +9,7 @@ from tests.support.stuck_cases import CLASSES
 
 CONTROLLERS = ["deployment", "replicaset", "job", "statefulset", "resourcequota", "garbagecollector"]
 NAMESPACED = {
-    **dict.fromkeys(("Pod", "ResourceQuota", "LimitRange"), "v1"),
+    **dict.fromkeys(("Pod", "ResourceQuota", "LimitRange", "PersistentVolumeClaim"), "v1"),
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet"), "apps/v1"),
     "Job": "batch/v1",
 }
@@ -46,7 +46,7 @@ class Stage(ControlPlane):
 
     def scopes(self, tokens):
         """Each case as a cluster of its own. The scheduler's messages count all cases' nodes, so they go."""
-        objects = self.by_case("Node", *NAMESPACED)
+        objects = self.by_case("Node", "PersistentVolume", *NAMESPACED)
         for obj in (obj for own in objects.values() for obj in own if obj["kind"] == "Pod"):
             obj["status"].pop("conditions", None)
         return {token: gs.from_objects([*objects[token], *CLASSES]) for token in tokens}

@@ -6,6 +6,7 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from gpuscope.analysis.changes import lifecycle
 from gpuscope.analysis.changes.patches import Difference, differences, guarded, merge_patch, patched
@@ -16,6 +17,7 @@ from gpuscope.core.refs import Target
 from gpuscope.core.wording import kubectl
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.defaults import in_namespace
+from gpuscope.systems.kube.workloads.fields import records
 
 _CORDON = ("spec", "unschedulable")
 _JOB_UID_LABELS = dict.fromkeys(("controller-uid", "batch.kubernetes.io/controller-uid"))
@@ -101,8 +103,12 @@ class _Writer:
         unseen = obj.partial or obj.proposal
         if unseen and obj.kind == "Pod":
             changes = list(_after_default_tolerations(changes))
+        made_again = lifecycle.must_be_made_again(obj, changes)
+        if made_again and obj.kind == "Pod" and not unseen:
+            body = patched(obj, [change.operation for change in changes])
+            changes = [*changes, *differences(body, _unmerged(body))]
         patch = (merge_patch(changes) if unseen else None) or guarded(obj, changes)
-        if lifecycle.must_be_made_again(obj, changes):
+        if made_again:
             yield from self._make_again(obj, patch)
             return
         yield self._on(obj.target, "patch", *_patch_options(patch))
@@ -130,6 +136,19 @@ def _after_default_tolerations(changes: Sequence[Difference]) -> Iterator[Differ
             yield from (Difference("append", change.path, item) for item in change.value)
         else:
             yield change
+
+
+def _unmerged(value: Any) -> Any:
+    """The API server adds `matchLabelKeys` to a pod's selectors, and refuses a new pod that has both."""
+    if isinstance(value, list):
+        return list(map(_unmerged, value))
+    if not isinstance(value, dict):
+        return value
+    keys = [*(value.get("matchLabelKeys") or ()), *(value.get("mismatchLabelKeys") or ())]
+    if keys and (merged := records(value, "labelSelector", "matchExpressions")):
+        own = [part for part in merged if part.get("key") not in keys]
+        return value | {"labelSelector": value["labelSelector"] | {"matchExpressions": own}}
+    return {key: _unmerged(item) for key, item in value.items()}
 
 
 def _without_stale_fields(obj: Obj) -> Json:

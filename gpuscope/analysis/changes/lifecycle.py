@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuscope.analysis.changes.patches import Difference
 from gpuscope.core.fixes import Step
-from gpuscope.core.objects import Obj
+from gpuscope.core.objects import Obj, pointer
 from gpuscope.core.refs import Ref, Target
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.defaults import in_namespace
@@ -31,6 +31,8 @@ _RUN_ONCE = frozenset(
         "JAXJob",
     }
 )
+ROLLED_OUT = ("Deployment", "StatefulSet", "DaemonSet")
+_POD_SPEC = ("spec", "template", "spec")
 _COUNTS = ("parallelism", "replicas", "minAvailable")
 
 
@@ -55,6 +57,24 @@ def changed_roles(case: Case, obj: Obj, changes: Sequence[Difference]) -> list[R
         for role in roles(case).get(obj.ref, ())
         if (path := role.template.spec_path) and any(change.path[: len(path)] == path for change in changes)
     ]
+
+
+def holds_back_template(workload: Obj) -> bool:
+    """Whether it would go on making pods from the template that it has now."""
+    partition = workload.get("spec", "updateStrategy", "rollingUpdate", "partition")
+    return bool(partition or workload.get("spec", "paused"))
+
+
+def for_later_runs(case: Case, steps: Sequence[Step]) -> Iterator[Step]:
+    """A patch to a Job, again for the CronJob that made it, if that still has the same template."""
+    for step in (step for step in steps if step.patch and step.target.kind == "Job"):
+        job = case.objects.get(step.target.ref)
+        owner = head(job).owner if job else None
+        schedule = case.objects.get(owner) if owner and owner.kind == "CronJob" else None
+        if job and schedule and job.get(*_POD_SPEC) == schedule.get("spec", "jobTemplate", *_POD_SPEC):
+            own = (op for op in step.patch or () if op["path"].startswith(f"{pointer(*_POD_SPEC)}/"))
+            if moved := [op | {"path": f"/spec/jobTemplate{op['path']}"} for op in own]:
+                yield Step("patch", schedule.target, moved)
 
 
 def stuck_pods(case: Case, workload: Obj) -> list[Obj]:

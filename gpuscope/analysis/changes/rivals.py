@@ -17,6 +17,7 @@ from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.quotas import quotas
 from gpuscope.systems.kube.cluster import Mask, cluster
+from gpuscope.systems.kube.fit.orders import placed_in_any_order
 from gpuscope.systems.kube.fit.probe import Probe
 from gpuscope.systems.kube.nodegate.replicas import is_gang
 from gpuscope.systems.kube.nodegate.weighing import Weighing
@@ -33,7 +34,7 @@ class Contest(NamedTuple):
     #: Once the rivals have started, on the job's own nodes where they can. Each rival leads in one of them.
     cases: Iterable[Case]
     rivals: Sequence[Ref]
-    #: False if there are too many to try. None of them has started then.
+    #: False if there are too many to try, or some order of their pods leaves the job no node.
     complete: bool
 
 
@@ -47,7 +48,7 @@ def after_rivals(case: Case, job: Collection[Ref], leave_out: Collection[Ref] = 
         nodes |= Weighing(case, pods).fit.possible
     others = _distinct(pods.subject for pods in _near(case, own, nodes, leave_out))
     suspects = list(islice(others, _MOST_RIVALS + 1))
-    if len(suspects) > _MOST_RIVALS:
+    if are_too_many(suspects):
         return Contest([case], suspects, False)
     judged = diagnose(apply_steps(case, (), only=suspects)) if suspects else Diagnosis([], [])
     rivals = [ref for ref in suspects if _starts(pod_sets_of(case, ref), judged.about([ref]))]
@@ -59,11 +60,23 @@ def after_rivals(case: Case, job: Collection[Ref], leave_out: Collection[Ref] = 
         return apply_steps(reduce(lambda now, sets: started(now, sets, nodes), order, case), (), only=job)
 
     # A small rival that goes first can keep out a large one, which would have left no room.
-    return Contest((after(jobs[first:] + jobs[:first]) for first in range(len(jobs))), rivals, True)
+    cases = (after(jobs[first:] + jobs[:first]) for first in range(len(jobs)))
+    return Contest(cases, rivals, _holds_its_own(case, own, [pods for sets in jobs for pods in sets]))
+
+
+def _holds_its_own(case: Case, own: Sequence[PodSet], others: Sequence[PodSet]) -> bool:
+    """Pod by pod, on the nodes that suit the job least. A gang is placed whole, by its own scheduler."""
+    lowest = _preempts_below(own)
+    ahead = [Weighing(case, pods).batch for pods in others if _priority(pods) >= lowest]
+    return is_gang(own[0]) or placed_in_any_order([Weighing(case, pods).batch for pods in own], ahead)
+
+
+def are_too_many(rivals: Sequence[Ref]) -> bool:
+    return len(rivals) > _MOST_RIVALS
 
 
 def in_words(rivals: Sequence[Ref]) -> str:
-    if len(rivals) > _MOST_RIVALS:
+    if are_too_many(rivals):
         return f"{rivals[0].path} and many other waiting jobs"
     return listed(rival.path for rival in rivals)
 
@@ -80,10 +93,7 @@ def _near(case: Case, own: Sequence[PodSet], nodes: Mask, leave_out: Collection[
     """Submitted pods that share a quota with the job, or that fit on one of its nodes."""
     first = own[0]
     has_quota = any(quota.governs(first.ref.namespace) for quota in quotas(case))
-    preempts = (
-        first.scheduler == "default-scheduler" and dig(first.pod, "spec", "preemptionPolicy") != "Never"
-    )
-    lowest = min(map(_priority, own)) if preempts else -math.inf
+    lowest = _preempts_below(own)
     fitting: dict[str, bool] = {}
     for pods in waiting(case):
         if (
@@ -114,6 +124,14 @@ def _fits_on(case: Case, pods: PodSet, nodes: Mask) -> bool:
     for resource, units in Probe(state, pods.pod).needs.items():
         room &= (state.free(resource) >= units) | ~state.nodes.offer_known(resource)
     return bool(room.any() and (Weighing(case, pods).fit.possible & nodes).any())
+
+
+def _preempts_below(job: Sequence[PodSet]) -> float:
+    first = job[0]
+    preempts = (
+        first.scheduler == "default-scheduler" and dig(first.pod, "spec", "preemptionPolicy") != "Never"
+    )
+    return min(map(_priority, job)) if preempts else -math.inf
 
 
 def _priority(pods: PodSet) -> int:

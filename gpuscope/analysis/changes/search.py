@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from gpuscope.analysis.changes import lifecycle
+from gpuscope.analysis.changes.combining import amended, new_nodes, raised_further, stacked, with_more_nodes
 from gpuscope.analysis.changes.commands import command_for
 from gpuscope.analysis.changes.patches import differences, patched
-from gpuscope.analysis.changes.rivals import in_words
-from gpuscope.analysis.changes.steps import SOURCE, joined, target_of
+from gpuscope.analysis.changes.rivals import are_too_many, in_words
+from gpuscope.analysis.changes.steps import SOURCE, target_of
 from gpuscope.analysis.changes.trial import Outcome, Trials
 from gpuscope.analysis.gates import Diagnosis, diagnose_job, report_fault
 from gpuscope.analysis.jobs import refs_of
 from gpuscope.core.findings import Finding
-from gpuscope.core.fixes import Candidate, Fix, Step, create
-from gpuscope.core.objects import Json
+from gpuscope.core.fixes import Candidate, Fix, Step
 from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.kube.cluster.nodes import HOSTNAME
 
 _MOST_CANDIDATES = 10
 _MOST_STACKED = 4
 #: Trials for one candidate, with all that is stacked on it.
 _MOST_TRIALS = 8
 _MORE_NODES = (1, 2, 3, 7, 15)
+#: The disturbance from which it is worth looking further.
+_NEW_NODES = 4
 
 
 def search_fixes(case: Case, finding: Finding) -> list[Fix]:
@@ -44,7 +46,8 @@ def _search(case: Case, finding: Finding) -> list[Fix]:
     try:
         trials = case.memo.setdefault((Trials, refs_of(finding)), Trials(case, refs_of(finding)))
         candidates = _candidates(case, finding) or _borrowed(case, finding)
-        tried = filter(None, (_tried(trials, each) for each in candidates))
+        tried = list(filter(None, (_tried(trials, each) for each in candidates)))
+        tried += _proven_beyond(trials, tried) if finding.severity == "blocker" else ()
         ranked = sorted(tried, key=lambda c: (not c.fix.verified, bool(c.fix.uncovers), c.disturbance))
         return [_finished(case, fix) for fix in _distinct(case, [candidate.fix for candidate in ranked])]
     except Exception as error:
@@ -60,8 +63,25 @@ def _tried(trials: Trials, candidate: Candidate) -> Candidate | None:
     return found
 
 
-def _candidates(case: Case, finding: Finding) -> list[Candidate]:
-    offers = (islice(fixer(case, finding), _MOST_CANDIDATES) for s in case.systems for fixer in s.fixers)
+def _proven_beyond(trials: Trials, tried: Sequence[Candidate]) -> list[Candidate]:
+    """Verified fixes clear the whole job, so those of its other blockers serve, and so do wider changes."""
+    case, found = trials.case, list[Candidate]()
+    best = min((each.disturbance for each in tried if each.fix.verified), default=math.inf)
+    if best < _NEW_NODES or not trials.before.blockers or not trials.can_prove:
+        return found
+    blockers = diagnose_job(case, trials.job).blockers[:_MOST_STACKED]
+    for wider in (False, True):
+        for candidate in (each for blocker in blockers for each in _candidates(case, blocker, wider)):
+            result = _tried(trials, candidate) if candidate.disturbance < best else None
+            if result and result.fix.verified and result.disturbance < best:
+                found.append(result)
+                best = result.disturbance
+    return found
+
+
+def _candidates(case: Case, finding: Finding, wider: bool = False) -> list[Candidate]:
+    fixers = (fixer for system in case.systems for fixer in (system.fallbacks if wider else system.fixers))
+    offers = (islice(fixer(case, finding), _MOST_CANDIDATES) for fixer in fixers)
     distinct = {c.fix.summary: c for offer in offers for c in offer if not _evicts_imagined(case, c.fix)}
     return sorted(distinct.values(), key=lambda candidate: candidate.disturbance)[:_MOST_CANDIDATES]
 
@@ -85,10 +105,6 @@ def _has_targets(case: Case, steps: Sequence[Step]) -> bool:
 
 def _causes(diagnosis: Diagnosis) -> Counter[tuple[str, frozenset[str]]]:
     return Counter((found.code, frozenset(found.resources)) for found in diagnosis.blockers)
-
-
-def _with(candidate: Candidate, **fields: object) -> Candidate:
-    return replace(candidate, fix=replace(candidate.fix, **fields))  # type: ignore[arg-type]
 
 
 class _Attempt:
@@ -116,63 +132,52 @@ class _Attempt:
         """The candidate with its outcome, or None if it makes no difference."""
         outcome = self._outcome(candidate)
         after = outcome.diagnosis
-        if outcome.rivals:
+        if outcome.rivals or (_is_crowded(after) and new_nodes(candidate)):
             return self._enough_for_all(candidate, outcome)
         if not after.blockers:
-            return _with(candidate, verified=outcome.proven)
+            return amended(candidate, verified=outcome.proven)
         if _causes(after) >= _causes(before):
             return None
         unproven = None
         for following in _candidates(outcome.case, after.blockers[0]) if depth < _MOST_STACKED else ():
-            both = _stacked(candidate, following)
-            stacked = (
+            both = stacked(candidate, following)
+            deeper = (
                 self._try(both, after, depth + 1) if following.fix.steps and self._can_try(both) else None
             )
-            if stacked and stacked.fix.verified:
-                return stacked
-            unproven = unproven or (stacked if stacked and not stacked.fix.uncovers else None)
-        return unproven or _with(candidate, uncovers=list(dict.fromkeys(f.code for f in after.blockers)))
+            if deeper and deeper.fix.verified:
+                return deeper
+            unproven = unproven or (deeper if deeper and not deeper.fix.uncovers else None)
+        return unproven or amended(candidate, uncovers=list(dict.fromkeys(f.code for f in after.blockers)))
 
     def _enough_for_all(self, candidate: Candidate, outcome: Outcome) -> Candidate:
         """More of the same, so that it does not matter who goes first."""
-        for larger in _larger(candidate, outcome):
-            if self._can_try(larger) and self._outcome(larger).proven:
-                return _with(larger, verified=True)
-        summary = f"{candidate.fix.summary}; but {in_words(outcome.rivals)} may take it first"
-        return _with(candidate, summary=summary)
+        rivals, latest, more = outcome.rivals, outcome, iter(_MORE_NODES)
+        raised, added = candidate, 0
+        while not are_too_many(latest.rivals) and (latest.rivals or _is_crowded(latest.diagnosis)):
+            if higher := _higher_limit(raised, latest):
+                raised = higher
+            elif not (new_nodes(candidate) and (added := next(more, 0))):
+                break
+            larger = with_more_nodes(raised, added)
+            if not self._can_try(larger):
+                break
+            if (latest := self._outcome(larger)).proven:
+                why = f"because {in_words(rivals)} may go first" if rivals else "so that all its pods fit"
+                return amended(larger, summary=f"{larger.fix.summary}, {why}", verified=True)
+        risk = f"{in_words(rivals)} may take it first" if rivals else "its pods may not all fit at once"
+        return amended(candidate, summary=f"{candidate.fix.summary}; but {risk}")
 
 
-def _larger(candidate: Candidate, outcome: Outcome) -> Iterator[Candidate]:
-    if not outcome.diagnosis.blockers:
-        return
-    fix, rivals = candidate.fix, in_words(outcome.rivals)
-    new_nodes = [step.object for step in fix.steps if step.object and step.target.kind == "Node"]
-    for more in _MORE_NODES if new_nodes else ():
-        copies = [_node_like(new_nodes[0], number) for number in range(1, more + 1)]
-        summary = f"{fix.summary}, and {more} more because {rivals} may go first"
-        yield _with(candidate, summary=summary, steps=[*fix.steps, *copies])
-    for other in () if new_nodes else _candidates(outcome.case, outcome.diagnosis.blockers[0]):
-        if other.fix.target and other.fix.target == fix.target and other.fix.actor == "cluster admin":
-            summary = f"{other.fix.summary}, because {rivals} may go first"
-            yield _with(candidate, summary=summary, steps=joined([*fix.steps, *other.fix.steps]))
+def _is_crowded(diagnosis: Diagnosis) -> bool:
+    """Each of its pods fits, though perhaps not all together."""
+    warned = any(found.code == "insufficient-resource" for found in diagnosis.findings)
+    return warned and diagnosis.verdict == "undetermined"
 
 
-def _node_like(node: Json, number: int) -> Step:
-    name = f"{node['metadata']['name']}-{number}"
-    return create(
-        node | {"metadata": {"name": name, "labels": node["metadata"]["labels"] | {HOSTNAME: name}}}
-    )
-
-
-def _stacked(first: Candidate, second: Candidate) -> Candidate:
-    then = second.fix.summary[:1].lower() + second.fix.summary[1:]
-    fix = Fix(
-        f"{first.fix.summary.rstrip('.')}, and {then}",
-        joined([*first.fix.steps, *second.fix.steps]),
-        "cluster admin" if "cluster admin" in (first.fix.actor, second.fix.actor) else "job owner",
-        list(dict.fromkeys([*first.fix.affects, *second.fix.affects])),
-    )
-    return Candidate(fix, max(first.disturbance, second.disturbance) + 0.1)
+def _higher_limit(candidate: Candidate, outcome: Outcome) -> Candidate | None:
+    """The same quota or queue raised further, if that is what the rivals have used up."""
+    others = (other for found in outcome.diagnosis.blockers[:1] for other in _candidates(outcome.case, found))
+    return next(filter(None, (raised_further(candidate, other) for other in others)), None)
 
 
 def _least(case: Case, step: Step) -> Step:
@@ -206,8 +211,11 @@ def _finished(case: Case, fix: Fix) -> Fix:
         return any(isinstance(operation.get("value"), list) for operation in step.patch or ())
 
     steps = [_least(case, step) if has_list(step) else step for step in fix.steps]
+    schedules = list(lifecycle.for_later_runs(case, steps))
     lost = [pod.obj.ref.path for pod in lifecycle.evicted(case, steps) if not pod.owner]
     warning = f". No controller will create {listed(lost)} again" if lost else ""
+    warning += "".join(f". CronJob {step.target.name} gets the same change" for step in schedules)
+    steps += schedules
     command = fix.command or command_for(case, steps)
     return replace(fix, summary=fix.summary + warning, steps=steps, command=command, diff=_diff(case, steps))
 

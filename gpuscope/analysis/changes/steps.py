@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuscope.analysis.changes.lifecycle import changed_roles, must_be_made_again, owned_objects, stuck_pods
+from gpuscope.analysis.changes.lifecycle import (
+    ROLLED_OUT,
+    changed_roles,
+    must_be_made_again,
+    owned_objects,
+    stuck_pods,
+)
 from gpuscope.analysis.changes.patches import differences, patched
 from gpuscope.core.errors import InputError
 from gpuscope.core.fixes import Step, set_fields
 from gpuscope.core.objects import Obj, api_group
 from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
+from gpuscope.systems.kube.admission.defaults import runtime_selector
 from gpuscope.systems.kube.waiting import waiting
+from gpuscope.systems.kube.workloads.fields import mapping
 from gpuscope.systems.kube.workloads.owners import owners
 from gpuscope.systems.kube.workloads.roles import keeps_old_pods
 
@@ -32,7 +40,7 @@ def apply_steps(case: Case, steps: Iterable[Step], only: Iterable[Ref] | None = 
     for step in steps:
         existing = target_of(case, step)
         key = existing or (api_group(step.target.apiVersion), step.target.ref)
-        results[key] = _after(step, results.get(key, existing))
+        results[key] = _readmitted(case, _after(step, results.get(key, existing)), step)
     removed = [key for key in results if isinstance(key, Obj)]
     followers = [follower for obj in removed for follower in _followers(case, obj, results[obj])]
     objects = case.objects.changed([*removed, *followers], filter(None, results.values()))
@@ -47,6 +55,15 @@ def _after(step: Step, obj: Obj | None) -> Obj | None:
     return obj.with_body(patched(obj, step.patch or [])) if step.action == "patch" else None
 
 
+def _readmitted(case: Case, obj: Obj | None, step: Step) -> Obj | None:
+    """A patched pod is created again, and so gets back the selector of its RuntimeClass."""
+    if obj is None or obj.kind != "Pod" or step.action != "patch":
+        return obj
+    spec = mapping(obj.body, "spec")
+    selector = runtime_selector(case, spec) | mapping(spec, "nodeSelector")
+    return obj.with_body(obj.body | {"spec": spec | {"nodeSelector": selector}}) if selector else obj
+
+
 def _followers(case: Case, obj: Obj, new: Obj | None) -> Iterable[Obj]:
     """What goes when a workload is deleted, or its pods are made anew from its changed template."""
     if obj.kind in ("Pod", "Node"):
@@ -56,8 +73,7 @@ def _followers(case: Case, obj: Obj, new: Obj | None) -> Iterable[Obj]:
         return owned_objects(case, obj)
     subjects = {pods.subject for pods in waiting(case) if pods.editable is obj}
     groups = (case.objects.get(ref) for subject in subjects for ref in owners(case).groups(subject))
-    rolls = obj.kind in ("Deployment", "StatefulSet", "DaemonSet")
-    rolling = changed_roles(case, obj, changes) if rolls else []
+    rolling = changed_roles(case, obj, changes) if obj.kind in ROLLED_OUT else []
     recreates = new.get("spec", "strategy", "type") == "Recreate"
     is_short = {r: not recreates and sum(bool(pod.node) for pod in r.pods) < r.wanted for r in rolling}
     replaced = [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuscope.analysis.changes import lifecycle
 from gpuscope.analysis.changes.patches import differences, patched
 from gpuscope.analysis.changes.placing import started
-from gpuscope.analysis.changes.rivals import after_rivals
+from gpuscope.analysis.changes.rivals import after_rivals, are_too_many
 from gpuscope.analysis.changes.steps import apply_steps, target_of, unbound
 from gpuscope.analysis.gates import Diagnosis, diagnose, diagnose_job
 from gpuscope.core.findings import Finding
@@ -17,11 +17,12 @@ from gpuscope.core.fixes import Step, create
 from gpuscope.core.objects import Obj
 from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.kube.cluster import nodes
+from gpuscope.systems.kube.cluster import cluster, nodes
 from gpuscope.systems.kube.fit import copies_per_node
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.heads import Head
+from gpuscope.systems.kube.workloads.roles import Role
 
 #: The scheduler sees something that the model does not.
 _BLIND_SPOTS = ("model-disagrees", "other-refusal")
@@ -49,16 +50,21 @@ class Trials:
         return self._judged(self.case, ()).diagnosis
 
     @cached_property
-    def _sees_every_cause(self) -> bool:
-        real = diagnose_job(self.case, self.job)
+    def can_prove(self) -> bool:
+        """Whether the model sees every cause, and the work that might take a new node first."""
+        real, state = diagnose_job(self.case, self.job), cluster(self.case)
         unseen = (found for found in real.blockers if not _is_modelled(found, self.before))
-        return not (any(unseen) or any(found.code in _BLIND_SPOTS for found in real.findings))
+        if any(unseen) or any(found.code in _BLIND_SPOTS for found in real.findings):
+            return False
+        has_pods = any(not pods.related.isdisjoint(self.job) for pods in waiting(self.case))
+        return not (has_pods and len(state.nodes)) or bool(state.usage_known.any())
 
     def run(self, steps: Sequence[Step]) -> Outcome:
         returning = [pod for pod in lifecycle.evicted(self.case, steps) if pod.owner]
         gone = {pod.obj.target for pod in returning}
         kept = [step for step in steps if step.target not in gone]
-        rollouts = list(self._rollouts(steps))
+        changed = list(self._new_templates(steps))
+        rollouts = [role.pods for role in changed if any(pod.node for pod in role.pods)]
         outcome = self._judged(self.case, [*kept, *(unbound(pod.obj) for pod in returning)])
         if outcome.diagnosis.verdict != "clear":
             return outcome
@@ -67,13 +73,16 @@ class Trials:
                 return staged
         settled = _moved_elsewhere(outcome.case, returning)
         contest = after_rivals(settled, self.job, self._still_blocked(steps))
-        if not contest.complete:
+        if are_too_many(contest.rivals):
             return outcome._replace(rivals=contest.rivals)
         for contested in contest.cases if contest.rivals or settled is not outcome.case else ():
             last = self._judged(contested, ())
             if last.diagnosis.verdict != "clear":
                 return last._replace(rivals=contest.rivals)
-        return outcome._replace(proven=self._sees_every_cause)
+        if not contest.complete:
+            return outcome._replace(rivals=contest.rivals)
+        held_back = any(lifecycle.holds_back_template(role.workload) for role in changed)
+        return outcome._replace(proven=self.can_prove and not held_back)
 
     def _still_blocked(self, steps: Sequence[Step]) -> set[Ref]:
         """A change to the job alone lets no other job through."""
@@ -83,17 +92,12 @@ class Trials:
         blockers = diagnose(self.case).blockers
         return {f.subject for f in blockers if f.focus.pod and f.affected >= counts.get(f.focus.pod, 0)}
 
-    def _rollouts(self, steps: Sequence[Step]) -> Iterator[Sequence[Head]]:
-        """The pods of each workload that gets a new template while some of them run."""
-        for step in steps:
-            if (
-                step.target.kind in ("Deployment", "StatefulSet")
-                and step.patch
-                and (obj := target_of(self.case, step))
-            ):
+    def _new_templates(self, steps: Sequence[Step]) -> Iterator[Role]:
+        """The roles that get a new template by a rollout."""
+        for step in (step for step in steps if step.target.kind in lifecycle.ROLLED_OUT):
+            if step.patch and (obj := target_of(self.case, step)):
                 changes = list(differences(obj.body, patched(obj, step.patch)))
-                for role in lifecycle.changed_roles(self.case, obj, changes):
-                    yield from [role.pods] if any(pod.node for pod in role.pods) else ()
+                yield from lifecycle.changed_roles(self.case, obj, changes)
 
 
 def _is_modelled(blocker: Finding, model: Diagnosis) -> bool:

@@ -84,6 +84,8 @@ class System:
     rules: Sequence[Callable[[Case], Iterable[Conclusion]]] = ()
     #: Each is offered every finding, and lazily proposes changes for those that it knows.
     fixers: Sequence[Callable[[Case, Finding], Iterable[Candidate]]] = ()
+    #: Wider changes, which are tried only if the fixers prove nothing that is less disturbing.
+    fallbacks: Sequence[Callable[[Case, Finding], Iterable[Candidate]]] = ()
 
     #: The steps after which a waiting job holds its queue's quota, where its pods alone would not.
     admit: Callable[[Case, Ref], Iterable[Step]] | None = None

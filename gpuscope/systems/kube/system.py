@@ -23,7 +23,7 @@ from gpuscope.systems.kube.kubectl.pieces import (
     use_chart_values,
 )
 from gpuscope.systems.kube.kubectl.text import read_status, read_text
-from gpuscope.systems.kube.nodegate.fixers import node_fixes
+from gpuscope.systems.kube.nodegate.fixers import node_fallbacks, node_fixes
 from gpuscope.systems.kube.nodegate.gangs import gang_advice, other_gangs
 from gpuscope.systems.kube.nodegate.rules import node_gate
 from gpuscope.systems.kube.workloads.expanders import EXPANDERS
@@ -67,5 +67,6 @@ SYSTEM = System(
         other_gangs,
     ),
     fixers=(refusal_fixes, enforce_quota, hold_fixes, stall_fixes, node_fixes, gang_advice),
+    fallbacks=(node_fallbacks,),
     set_quota=set_quota,
 )

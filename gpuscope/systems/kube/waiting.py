@@ -15,6 +15,7 @@ from gpuscope.systems.kube.cluster import pods as pod_index
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.workloads.fields import condition, containers, mapping, records
 from gpuscope.systems.kube.workloads.heads import Head, heads_at
+from gpuscope.systems.kube.workloads.injected import with_injected
 from gpuscope.systems.kube.workloads.owners import owners, pod_group
 from gpuscope.systems.kube.workloads.pinned import on_each_node, with_kept_claims
 from gpuscope.systems.kube.workloads.roles import Role, role_index, roles
@@ -137,7 +138,8 @@ def _submitted(case: Case, role: Role, name: str) -> Json:
     metadata = {
         k: v for k, v in mapping(role.template.pod, "metadata").items() if k != "namespace"
     } | identity
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": role.template.pod.get("spec")}
+    spec = with_injected(case, role, mapping(role.template.pod, "spec"))
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
     return with_defaults(case, pod)
 
 

@@ -97,13 +97,23 @@ def _add_priority(case: Case, spec: Json) -> None:
         spec.setdefault("priority", SYSTEM_PRIORITIES[name])
 
 
+def _runtime_class(case: Case, spec: Json) -> Obj | None:
+    return case.objects.get(Ref("RuntimeClass", None, str(spec.get("runtimeClassName"))))
+
+
+def runtime_selector(case: Case, spec: Json) -> Json:
+    """What the pod's RuntimeClass adds to its node selector."""
+    found = _runtime_class(case, spec)
+    return mapping(found.body, "scheduling", "nodeSelector") if found else {}
+
+
 def _add_runtime_class(case: Case, spec: Json) -> None:
-    found = case.objects.get(Ref("RuntimeClass", None, str(spec.get("runtimeClassName"))))
+    found = _runtime_class(case, spec)
     if found is None:
         return
     if overhead := mapping(found.body, "overhead", "podFixed"):
         spec.setdefault("overhead", overhead)
-    if selector := mapping(found.body, "scheduling", "nodeSelector"):
+    if selector := runtime_selector(case, spec):
         spec["nodeSelector"] = selector | mapping(spec, "nodeSelector")
     spec["tolerations"] = [*spec.get("tolerations", ()), *records(found.body, "scheduling", "tolerations")]
 

@@ -117,7 +117,8 @@ def _larger_quota(case: Case, cause: Cause) -> Iterator[Candidate]:
         need[refusal.key or ""] = max(
             need.get(refusal.key or "", Fraction(0)), refusal.requested or Fraction(0)
         )
-    levels = {key: quota.used[key] + amount for key, amount in need.items() if amount and key in quota.hard}
+    limited = (key for key, amount in need.items() if amount and key in quota.hard)
+    levels = {key: quota.used_once_changed(key) + need[key] for key in limited}
     raised = {key: format_quantity(key, level) for key, level in levels.items() if level > quota.hard[key]}
     if raised:
         summary = f"Raise {_settings(raised)} in ResourceQuota {quota.obj.name}"

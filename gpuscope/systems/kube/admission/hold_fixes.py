@@ -1,4 +1,4 @@
-"""Candidate fixes for jobs that are suspended, gated, given to no scheduler, or stalled on their node."""
+"""Candidate fixes for jobs that are suspended or gated, lack a scheduler or a claim, or stall on a node."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Actor, Candidate, Fix, set_fields
 from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
+from gpuscope.systems.kube.admission.defaults import in_namespace
 from gpuscope.systems.kube.admission.fixes import ADMIN, advice
 from gpuscope.systems.kube.admission.spec_fixes import edit_spec
 from gpuscope.systems.kube.admission.startup import stalls
 from gpuscope.systems.kube.admission.unattended import own_gates, unknown_schedulers
 from gpuscope.systems.kube.admission.uncreated import SUSPEND_PATHS
+from gpuscope.systems.kube.fit.volumes import CLAIM
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.fields import mapping, records
@@ -52,6 +54,8 @@ def hold_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
         yield advice(f"Start {pods.scheduler}, or find in its log why it does nothing", ADMIN)
     elif pods.scheduler in unknown_schedulers(case):
         yield from _other_scheduler(case, pods)
+    elif finding.focus.system == "kube" and case.facts.covers(CLAIM, pods.ref.namespace):
+        yield from _other_claims(case, pods)
 
 
 def _resume(pods: PodSet) -> Iterator[Candidate]:
@@ -89,6 +93,25 @@ def _other_scheduler(case: Case, pods: PodSet) -> Iterator[Candidate]:
         if step := edit_spec(pods, {("schedulerName",): name}):
             yield Candidate(Fix(f"Set schedulerName to {name}", [step]))
     yield advice(f"Install a scheduler named {pods.scheduler}", ADMIN)
+
+
+def _other_claims(case: Case, pods: PodSet) -> Iterator[Candidate]:
+    """A new claim would be empty, so making one is left to the user."""
+    namespace, written = pods.ref.namespace, mapping(pods.editable.body, *pods.spec_path or ())
+    existing = [claim.name for claim in in_namespace(case, CLAIM, namespace)]
+    for index, volume in enumerate(records(written, "volumes")):
+        name = mapping(volume, "persistentVolumeClaim").get("claimName")
+        if not isinstance(name, str) or name in existing:
+            continue
+        for meant in get_close_matches(name, existing, n=1, cutoff=0.8):
+            if step := edit_spec(pods, {("volumes", index, "persistentVolumeClaim", "claimName"): meant}):
+                yield Candidate(
+                    Fix(f"Mount claim {meant} instead of {name}, if that is the one meant", [step])
+                )
+        homes = listed(str(claim.namespace) for claim in case.objects.of(CLAIM) if claim.name == name)
+        yield advice(
+            f"Create claim {name} in the job's namespace" + f"; there is one in {homes}" * bool(homes)
+        )
 
 
 def stall_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,10 +11,11 @@ from functools import cached_property
 from gpuscope.core.objects import Json, Obj, dig
 from gpuscope.core.quantities import scale
 from gpuscope.core.resources import is_extended
-from gpuscope.systems.common.case import Case, derived
+from gpuscope.systems.common.case import Case, derived, original
 from gpuscope.systems.kube.admission.defaults import implied_namespace, with_defaults
 from gpuscope.systems.kube.admission.refusals import Refusal, pod_total, quantities
 from gpuscope.systems.kube.admission.validation import SIDES
+from gpuscope.systems.kube.cluster import Mask, Pods
 from gpuscope.systems.kube.cluster import pods as pod_index
 from gpuscope.systems.kube.cluster.labels import Requirement
 from gpuscope.systems.kube.cluster.pods import NAMESPACE
@@ -131,7 +133,32 @@ class Quota:
             came, went = map(self._held, pod_changes(case))
             used |= {key: used[key] + came.get(key, 0) - went.get(key, 0) for key in self._recorded}
             case = case.before
+        if self.case.before is not None:
+            used |= {key: used[key] + amount for key, amount in self._overlooked.items()}
         return {key: max(amount, Fraction(0)) for key, amount in used.items()}
+
+    @cached_property
+    def _overlooked(self) -> Charge:
+        """What pods hold that the status has missed. A change to the quota has them counted again."""
+        first = original(self.case)
+        if (key := (Quota, self.obj.namespace, repr(self.scopes))) not in first.memo:
+            first.memo[key] = self._counted_afresh(first)
+        held = first.memo[key]
+        return {key: held[key] - used for key, used in self._recorded.items() if held.get(key, 0) > used}
+
+    def _counted_afresh(self, case: Case) -> Charge:
+        index = pod_index(case)
+        real = _inside(index, self.obj.namespace) & index.live & ~index.terminating & ~index.partial
+        if self.scopes:
+            return self._held(heads_at(index, real))
+        total: Charge = {}
+        for shape, count in Counter(index.shape[real].tolist()).items():
+            for key, amount in charge(index.pools.shapes.meanings[shape].pod).items():
+                total[key] = total.get(key, 0) + amount * count
+        return total
+
+    def used_once_changed(self, key: str) -> Fraction:
+        return self.used[key] + (0 if self.case.before else self._overlooked.get(key, 0))
 
     def _held(self, pods: Iterable[Head]) -> Charge:
         total: Charge = {}
@@ -187,5 +214,9 @@ def _uses_quota(pod: Head) -> bool:
 
 def holders(case: Case, namespace: str | None) -> list[Head]:
     index = pod_index(case)
-    inside = index.pools.labels.meeting(Requirement(NAMESPACE, "In", (namespace or "default",)))
-    return list(filter(_uses_quota, heads_at(index, inside[index.label_set])))
+    return list(filter(_uses_quota, heads_at(index, _inside(index, namespace))))
+
+
+def _inside(index: Pods, namespace: str | None) -> Mask:
+    named = index.pools.labels.meeting(Requirement(NAMESPACE, "In", (namespace or "default",)))
+    return named[index.label_set]

@@ -40,10 +40,10 @@ def copies_per_node(result: Fit, *, hopeful: bool = False) -> Ints:
     copies = np.minimum(copies, room_by_size(result.supplies))
     if wanted_ports(probe):
         copies = np.minimum(copies, 1)
-    return copies if "InterPodAffinity" in result.doubts else _apart_or_together(result, copies)
+    return copies if "InterPodAffinity" in result.doubts else _apart_or_together(result, copies, hopeful)
 
 
-def _apart_or_together(result: Fit, copies: Ints) -> Ints:
+def _apart_or_together(result: Fit, copies: Ints, hopeful: bool) -> Ints:
     """Apply the affinity that the pods have for each other."""
     probe = result.probe
     for term in own_terms(probe, "podAntiAffinity"):
@@ -55,7 +55,9 @@ def _apart_or_together(result: Fit, copies: Ints) -> Ints:
     together = own_terms(probe, "podAffinity")
     for term in together if together and is_first_of_its_kind(probe, together) else ():
         domains, totals = per_domain(probe.cluster, term.key, copies)
-        copies = np.where(domains == totals.argmax(), copies, 0)
+        # The first pod may go to any domain with room for it, and the rest have to follow.
+        chosen = totals.argmax() if hopeful else np.where(totals > 0, totals, _UNLIMITED**2).argmin()
+        copies = np.where(domains == chosen, copies, 0)
     return copies
 
 

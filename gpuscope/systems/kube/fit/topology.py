@@ -110,6 +110,8 @@ class Spread(NamedTuple):
     #: There are fewer domains than `minDomains`, so the smallest counts as empty.
     too_few: bool
     counts_itself: bool
+    #: The nodes whose pods count.
+    eligible: Mask
 
     def smallest(self, counts: Ints) -> int:
         if self.too_few:
@@ -154,6 +156,7 @@ def _spread(probe: Probe, written: Json, labelled: Mask) -> Spread:
         taking_part,
         too_few,
         term.selects(probe),
+        eligible,
     )
 
 
@@ -201,6 +204,16 @@ def _attracted(probe: Probe, terms: Sequence[Term]) -> Mask:
     return near
 
 
+def kept_off(probe: Probe, field: str) -> Mask:
+    """The nodes that the pod's own `podAffinity` or `podAntiAffinity` rules out."""
+    cluster, terms, refused = probe.cluster, own_terms(probe, field), probe.nodes.none()
+    if field == "podAffinity":
+        return ~_attracted(probe, terms) if terms else refused
+    for term in terms:
+        refused |= _near(cluster, term.key, _matching(cluster, term.parts))
+    return refused
+
+
 def _terms_of_others(cluster: Cluster) -> dict[tuple[str, str] | None, dict[Term, list[int]]]:
     """The nodes of the bound pods that have each anti-affinity term, filed under a label that it needs."""
     if "anti-affinity" not in cluster.memo:
@@ -233,6 +246,23 @@ def _repelled_by_others(probe: Probe) -> Iterator[tuple[Term, Mask]]:
             for term, at in filed.get(label, {}).items():
                 if term.selects(probe):
                     yield term, _near(probe.cluster, term.key, np.bincount(at, minlength=len(probe.nodes)))
+
+
+def repelling_pods(probe: Probe, nodes: Mask) -> list[int]:
+    """The bound pods whose anti-affinity keeps this one off any of these nodes."""
+    cluster, pods = probe.cluster, probe.cluster.pods
+    around = probe.nodes.none()
+    for term, near in _repelled_by_others(probe):
+        around |= _near(cluster, term.key, (nodes & near).astype(np.int64))
+
+    def repels(pod: int) -> bool:
+        written = pods.pools.anti_affinities.meanings[pods.anti_affinity[pod]] or ()
+        terms = (_term(cluster, item, pods.objects[pod].namespace or "default", {}) for item in written)
+        here = cluster.node_of[pod]
+        return any(t.selects(probe) and _near(cluster, t.key, nodes.astype(np.int64))[here] for t in terms)
+
+    holders = cluster.bound[(pods.anti_affinity[cluster.bound] >= 0) & around[cluster.node_of[cluster.bound]]]
+    return list(filter(repels, holders.tolist()))
 
 
 def _selects_namespaces_by_label(probe: Probe) -> bool:

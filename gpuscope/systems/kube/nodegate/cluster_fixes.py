@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations, count, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, islice
 
 import numpy as np
 
 from gpuscope.core.fixes import Candidate, Fix, Step, set_fields
-from gpuscope.core.objects import Json
-from gpuscope.core.quantities import format_units, to_natural
+from gpuscope.core.objects import Json, Obj
+from gpuscope.core.quantities import format_units
 from gpuscope.core.refs import Target
-from gpuscope.core.resources import is_extended
-from gpuscope.core.wording import amount_of, counted, listed
-from gpuscope.systems.kube.cluster import Cluster, Ints
+from gpuscope.core.wording import listed
+from gpuscope.systems.kube.cluster import Cluster, Ints, Taint
 from gpuscope.systems.kube.cluster.nodes import HOSTNAME
 from gpuscope.systems.kube.fit import Fit
 from gpuscope.systems.kube.fit.placement import CORDON, untolerated
 from gpuscope.systems.kube.fit.probe import Probe, Supply
 from gpuscope.systems.kube.fit.resources import port_holders, wanted_ports
 from gpuscope.systems.kube.fit.topology import own_terms
-from gpuscope.systems.kube.fit.volumes import labels_near_volumes
 from gpuscope.systems.kube.nodegate.edits import Changes
 from gpuscope.systems.kube.nodegate.job_fixes import best_nodes, is_tolerable
 from gpuscope.systems.kube.nodegate.replicas import how_many
@@ -28,14 +26,14 @@ from gpuscope.systems.kube.nodegate.weighing import Weighing
 
 _NODES_SEARCHED = 16
 _SETS_SEARCHED = 500
-_MOST_STEPS = 64
+MOST_STEPS = 64
 
 
-def _unplaced(weighing: Weighing) -> int:
+def unplaced(weighing: Weighing) -> int:
     return max(weighing.pods.count - how_many(weighing, hopeful=False), 1)
 
 
-def _one_to_a_node(weighing: Weighing) -> bool:
+def one_to_a_node(weighing: Weighing) -> bool:
     probe = weighing.fit.probe
     apart = any(term.selects(probe) for term in own_terms(probe, "podAntiAffinity"))
     return apart or bool(wanted_ports(probe)) or weighing.pods.per_node
@@ -52,16 +50,18 @@ def uncordon(weighing: Weighing) -> Iterator[Candidate]:
         cordoned[:0],
     )
     at = sorted(np.flatnonzero(chosen).tolist(), key=lambda node: len(lists[nodes.taint_lists[0][node]]))
-    steps = []
-    for node in (nodes.objects[index] for index in at[: min(_unplaced(weighing), _MOST_STEPS)]):
-        taints = node.get("spec", "taints", default=[])
-        kept = [taint for taint in taints if taint.get("key") != CORDON.key]
-        untainted: Changes = {("spec", "taints"): kept or None} if kept != taints else {}
-        steps.append(set_fields(node, {("spec", "unschedulable"): None, **untainted}))
+    steps = [uncordoned(nodes.objects[node]) for node in at[: min(unplaced(weighing), MOST_STEPS)]]
     if steps:
         yield Candidate(
             Fix(f"Uncordon {listed(step.target.name for step in steps)}", steps, "cluster admin"), 2
         )
+
+
+def uncordoned(node: Obj) -> Step:
+    taints = node.get("spec", "taints", default=[])
+    kept = [taint for taint in taints if taint.get("key") != CORDON.key]
+    untainted: Changes = {("spec", "taints"): kept or None} if kept != taints else {}
+    return set_fields(node, {("spec", "unschedulable"): None, **untainted})
 
 
 def stays(cluster: Cluster, pod: int) -> bool:
@@ -78,11 +78,12 @@ def fewest(held: Ints, lack: Ints) -> list[int] | None:
     if (held.sum(axis=0) < lack).any():
         return None
     greedy: list[int] = []
+    sizes = (held / lack).sum(axis=1)
     while ((left := np.maximum(lack - held[greedy].sum(axis=0), 0)) > 0).any():
-        gain = (np.minimum(held, left) / lack).sum(axis=1) - 1e-9 * (held / lack).sum(axis=1)
+        gain = (np.minimum(held, left) / lack).sum(axis=1)
         gain[greedy] = -1
-        greedy.append(int(gain.argmax()))
-    useful = sorted(np.flatnonzero(held.any(axis=1)).tolist(), key=lambda row: (held[row] / lack).sum())
+        greedy.append(int(np.lexsort((sizes, -gain))[0]))
+    useful = sorted(np.flatnonzero(held.any(axis=1)).tolist(), key=lambda row: sizes[row])
     smaller = (list(rows) for size in range(1, len(greedy)) for rows in combinations(useful, size))
     return next(
         (rows for rows in islice(smaller, _SETS_SEARCHED) if (held[rows].sum(axis=0) >= lack).all()), greedy
@@ -133,7 +134,7 @@ class _Clearing:
         node, plan = min(plans, key=lambda found: (len(found[1]), self.cluster.pods.priority[found[1]].sum()))
         self.leaving |= dict.fromkeys(plan, node)
         self.free[node] += self._holdings(plan).sum(axis=0) - self.need
-        self.usable[node] = not _one_to_a_node(self.weighing)
+        self.usable[node] = not one_to_a_node(self.weighing)
         return True
 
 
@@ -155,12 +156,12 @@ def _fits_elsewhere(cluster: Cluster, leaving: dict[int, int]) -> bool:
 
 
 def make_room(weighing: Weighing) -> Iterator[Candidate]:
-    if weighing.pods.count > _MOST_STEPS:
+    if weighing.pods.count > MOST_STEPS:
         return
     clearing = _Clearing(weighing, [supply for supply in weighing.fit.supplies if supply.devices is None])
     if (
         not all(clearing.place_one() for _ in range(weighing.pods.count))
-        or not 0 < len(clearing.leaving) <= _MOST_STEPS
+        or not 0 < len(clearing.leaving) <= MOST_STEPS
     ):
         return
     cluster = weighing.fit.cluster
@@ -180,58 +181,21 @@ def make_room(weighing: Weighing) -> Iterator[Candidate]:
     yield Candidate(Fix(summary, steps, "cluster admin", names), disturbance)
 
 
-def add_nodes(weighing: Weighing) -> Iterator[Candidate]:
-    """Nodes like an eligible one, made larger if none could hold the pod."""
-    fit, nodes = weighing.fit, weighing.nodes
-    supplies = [supply for supply in fit.supplies if supply.need]
-    like = ~weighing.refused("node-affinity", "node-taint") & ~fit.unknown("TaintToleration", "NodeAffinity")
-    reaching = like & ~weighing.refused("volume")
-    labels = {} if reaching.any() or not like.any() else labels_near_volumes(fit.probe)
-    like = like if labels and HOSTNAME not in labels else reaching
-    like &= np.logical_and.reduce(
-        [s.known & ((s.allocatable > 0) | (not is_extended(s.resource))) for s in supplies]
-    )
-    if not like.any() or any(supply.devices is not None for supply in supplies):
-        return
-    cover = np.minimum.reduce([np.minimum(supply.allocatable / supply.need, 1) for supply in supplies])
-    model = int(np.where(like, cover + 2 * fit.eligible, -1).argmax())
-    daemons = [pod for pod in fit.cluster.pods_on(model).tolist() if stays(fit.cluster, pod)]
-    reserved = {s.resource: int(fit.cluster.held(s.resource)[daemons].sum()) for s in supplies}
-    sizes = {s.resource: max(int(s.allocatable[model]), s.need + reserved[s.resource]) for s in supplies}
-    each = (
-        1
-        if _one_to_a_node(weighing)
-        else min((sizes[s.resource] - reserved[s.resource]) // s.need for s in supplies)
-    )
-    wanted = -(-_unplaced(weighing) // each)
-    larger = {s.resource: sizes[s.resource] for s in supplies if sizes[s.resource] > s.allocatable[model]}
-    summary = f"Add {counted(wanted, 'node')} like {nodes.names[model] or 'the one shown'}"
-    if larger:
-        more = listed(amount_of(name, to_natural(name, units)) for name, units in larger.items())
-        summary += f", but with {more} allocatable"
-
-    if labels:
-        summary += f", labelled {listed(f'{key}={value}' for key, value in labels.items())}"
-    names = (
-        name
-        for n in count(1)
-        if (name := f"{nodes.names[model][:50] or 'node'}-new-{n}") not in nodes.position
-    )
-    steps = [
-        new_node(fit.cluster, model, name, larger, labels)
-        for name in islice(names, wanted if wanted <= _MOST_STEPS else 0)
-    ]
-    yield Candidate(Fix(summary, steps, "cluster admin"), 4.2 if larger else 4)
-
-
 def new_node(
-    cluster: Cluster, like: int, name: str, sizes: dict[str, int] | None = None, labels: Json | None = None
+    cluster: Cluster,
+    like: int,
+    name: str,
+    sizes: dict[str, int] | None = None,
+    labels: Mapping[str, str | None] | None = None,
+    without: Sequence[Taint] = (),
 ) -> Step:
     """An empty, ready node with the labels, taints and size of the one at that position."""
     record = cluster.nodes.records[like]
     amounts = {"pods": int(cluster.allocatable("pods")[like])} | record.listed | (sizes or {})
     allocatable = {r: format_units(r, units) for r, units in amounts.items()}
-    taints = [t._asdict() for t in record.taints or () if not t.key.startswith("node.kubernetes.io/")]
+    lasting = (t for t in record.taints or () if not t.key.startswith("node.kubernetes.io/"))
+    taints = [taint._asdict() for taint in lasting if taint not in without]
+    marks = {**record.labels, **(labels or {}), HOSTNAME: name}
     status: Json = {
         "capacity": allocatable,
         "allocatable": allocatable,
@@ -242,7 +206,10 @@ def new_node(
     node = {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": record.labels | (labels or {}) | {HOSTNAME: name}},
+        "metadata": {
+            "name": name,
+            "labels": {key: value for key, value in marks.items() if value is not None},
+        },
         "spec": {"taints": taints},
         "status": status,
     }

@@ -12,6 +12,7 @@ from gpuscope.core.quantities import format_units, scale
 from gpuscope.core.resources import is_extended
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.common.workloads import FieldPath
+from gpuscope.systems.kube.admission.defaults import runtime_selector
 from gpuscope.systems.kube.cluster import Taint, cluster
 from gpuscope.systems.kube.fit.placement import CORDON, NODE_TERMS, REQUIRED, untolerated
 from gpuscope.systems.kube.fit.probe import Probe
@@ -33,6 +34,12 @@ _CONTAINER_FIELDS = ("containers", "initContainers")
 def written(pods: PodSet, *path: str | int) -> Any:
     """A field of the spec as the user wrote it, without what admission or an operator adds."""
     return None if pods.spec_path is None else pods.editable.get(*pods.spec_path, *path)
+
+
+def is_own(case: Case, pods: PodSet, path: FieldPath) -> bool:
+    """Whether the user can take a requirement away. One that admission adds would come back."""
+    by_class = path[0] == "nodeSelector" and path[1] in runtime_selector(case, pods.pod.get("spec") or {})
+    return written(pods, *path) is not None and not by_class
 
 
 def edit(pods: PodSet, changes: Changes) -> Step | None:
@@ -172,6 +179,19 @@ def _host_port_paths(pods: PodSet) -> Iterator[FieldPath]:
         for index, container in enumerate(written(pods, field) or ()):
             for position, _ in enumerate(dig(container, "ports", default=())):
                 yield field, index, "ports", position, "hostPort"
+
+
+def softenings(pods: PodSet) -> dict[str, tuple[str, Changes]]:
+    """For each rule about other pods, how to be rid of it: in words, and as changes."""
+    return {
+        "PodTopologySpread": ("make the topology spread a preference", spread_as_preference(pods)),
+        "podAntiAffinity": (
+            "make the pod anti-affinity a preference",
+            as_preference(pods, "podAntiAffinity"),
+        ),
+        "podAffinity": ("make the pod affinity a preference", as_preference(pods, "podAffinity")),
+        "NodePorts": ("give up the host port", without_host_ports(pods)),
+    }
 
 
 def drop_constraint(case: Case, pods: PodSet, check: str) -> Step | None:

@@ -9,7 +9,8 @@ from gpuscope.core.fixes import Candidate, Fix
 from gpuscope.core.resources import is_extended
 from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
-from gpuscope.systems.kube.nodegate import cluster_fixes, job_fixes, rollouts
+from gpuscope.systems.kube.nodegate import cluster_fixes, job_fixes, new_nodes, rollouts
+from gpuscope.systems.kube.nodegate.openings import openings
 from gpuscope.systems.kube.nodegate.shortage import amount
 from gpuscope.systems.kube.nodegate.tally import SHORTAGE_CODES
 from gpuscope.systems.kube.nodegate.weighing import PLACEMENT_CODES, Weighing, weighing_for
@@ -17,13 +18,26 @@ from gpuscope.systems.kube.nodegate.weighing import PLACEMENT_CODES, Weighing, w
 _DOWN = ("node.kubernetes.io/", "unschedulable", "not ready")
 
 
+def _is_at_nodes(finding: Finding) -> bool:
+    return finding.focus.system == "kube" and finding.code in (*PLACEMENT_CODES, *SHORTAGE_CODES)
+
+
+def node_fallbacks(case: Case, finding: Finding) -> Iterator[Candidate]:
+    weighing = weighing_for(case, finding) if _is_at_nodes(finding) else None
+    # Only a verified fallback is shown, and part of a spec or of a cluster proves none.
+    if weighing and len(weighing.nodes) and not weighing.pods.partial and case.facts.covers("Node"):
+        yield from openings(weighing)
+        yield from new_nodes.add_unlike_nodes(weighing)
+
+
 def node_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
-    if finding.focus.system != "kube" or finding.code not in (*PLACEMENT_CODES, *SHORTAGE_CODES):
+    if not _is_at_nodes(finding):
         return
     weighing = weighing_for(case, finding)
     modelled = list(_modelled(weighing, finding)) if weighing and len(weighing.nodes) else []
     if weighing and finding.code in SHORTAGE_CODES[2:] and rollouts.old_pod(weighing):
         yield Candidate(rollouts.stop_old_pod_first(weighing), 1)
+    yield from rollouts.delete_outdated(weighing) if weighing else ()
     yield from modelled
     if weighing and finding.code == "resource-not-advertised" and (advice := _too_large_as_well(weighing)):
         yield Candidate(advice, 3)
@@ -54,7 +68,7 @@ def _modelled(weighing: Weighing, finding: Finding) -> Iterator[Candidate]:
         yield from cluster_fixes.make_room(weighing)
         yield from job_fixes.fewer_replicas(weighing)
     if finding.severity == "blocker":
-        yield from cluster_fixes.add_nodes(weighing)
+        yield from new_nodes.add_nodes(weighing)
 
 
 def _too_large_as_well(weighing: Weighing) -> Fix | None:

@@ -26,6 +26,11 @@ class Constraint(NamedTuple):
     def on_name(self) -> bool:
         return "matchFields" in self.path
 
+    @property
+    def on_platform(self) -> bool:
+        """An image is built for an operating system and a processor."""
+        return self.part.key.removeprefix("beta.") in ("kubernetes.io/os", "kubernetes.io/arch")
+
     def met(self, nodes: Nodes) -> Mask:
         if self.on_name:
             named: Mask = nodes.named(self.part.values) == (self.part.operator == "In")
@@ -40,6 +45,16 @@ def constraints(probe: Probe) -> Iterator[Constraint]:
         for field in ("matchExpressions", "matchFields"):
             for position, part in enumerate(expressions(term.get(field))):
                 yield Constraint(part, (*NODE_TERMS, index, field, position))
+
+
+def ways_to_match(probe: Probe) -> list[list[Constraint]]:
+    """The node selector with each term of the affinity. A node has to meet all of one such list."""
+    every = list(constraints(probe))
+    terms = sorted({c.path[len(NODE_TERMS)] for c in every if c.path[0] != "nodeSelector"})
+    ways = [
+        [c for c in every if c.path[0] == "nodeSelector" or c.path[len(NODE_TERMS)] == term] for term in terms
+    ]
+    return ways or [every]
 
 
 def _likeness(written: str, actual: str) -> float:

@@ -17,7 +17,7 @@ from gpuscope.systems.kube.fit.placement import NODE_TERMS, untolerated
 from gpuscope.systems.kube.fit.probe import Supply
 from gpuscope.systems.kube.fit.room import room_by_size
 from gpuscope.systems.kube.nodegate import edits
-from gpuscope.systems.kube.nodegate.guesses import Constraint, constraints, meant, other_names
+from gpuscope.systems.kube.nodegate.guesses import Constraint, constraints, meant, other_names, ways_to_match
 from gpuscope.systems.kube.nodegate.replicas import how_many
 from gpuscope.systems.kube.nodegate.weighing import SYSTEM_TAINTS, Weighing
 
@@ -30,6 +30,9 @@ _UNHEALTHY = (
     "cloud.google.com/impending-node-termination",
     "aws-node-termination-handler/",
 )
+_MAKES = ("nvidia", "amd", "intel", "habana", "huawei")
+#: These are no misspellings of each other.
+_PLATFORMS = frozenset({"amd64", "arm64", "ppc64le", "s390x", "linux", "windows"})
 _MOST_SUBSETS = 200
 _MEBIBYTE = 2**20
 
@@ -86,6 +89,7 @@ def meant_selectors(weighing: Weighing) -> Iterator[Candidate]:
         part, path = constraint
         if (
             constraint.on_name
+            or (constraint.on_platform and not _PLATFORMS.isdisjoint(part.values))
             or constraint.met(weighing.nodes).any()
             or edits.written(weighing.pods, *path) is None
         ):
@@ -101,25 +105,33 @@ def meant_selectors(weighing: Weighing) -> Iterator[Candidate]:
     yield from _offer(weighing, f"Select {listed(said)}", changes, 1)
 
 
+def within_reach(weighing: Weighing, *, platform: bool) -> Mask:
+    """The nodes that meet what admission adds to the pod, and with `platform` its system and processor."""
+    nodes = ~weighing.nodes.none()
+    for constraint in constraints(weighing.fit.probe):
+        is_added = not edits.is_own(weighing.case, weighing.pods, constraint.path)
+        if is_added or (platform and constraint.on_platform):
+            nodes &= constraint.met(weighing.nodes)
+    return nodes
+
+
 def fewer_selectors(weighing: Weighing) -> Iterator[Candidate]:
     """Drop the fewest requirements that keep the pod from a node that could take it."""
-    every = list(constraints(weighing.fit.probe))
-    terms = sorted({c.path[len(NODE_TERMS)] for c in every if c.path[0] != "nodeSelector"})
-    ways = [
-        [c for c in every if c.path[0] == "nodeSelector" or c.path[len(NODE_TERMS)] == term] for term in terms
-    ]
-    met = {constraint: constraint.met(weighing.nodes) for constraint in every}
-    excluded = weighing.refused("node-affinity")
+    ways = ways_to_match(weighing.fit.probe)
+    met = {constraint: constraint.met(weighing.nodes) for way in ways for constraint in way}
+    excluded = weighing.refused("node-affinity") & within_reach(weighing, platform=False)
     for nodes in best_nodes(weighing, "node-affinity"):
-        options = [found for way in ways or [every] if (found := _fewest(way, met, nodes & excluded))]
+        options = [found for way in ways if (found := _fewest(way, met, nodes & excluded))]
         if options:
             dropped = min(options, key=len)
             changes = edits.without_requirements(weighing.pods, [constraint.path for constraint in dropped])
-            yield from _offer(
-                weighing, f"Stop requiring {listed(str(c.part) for c in dropped)}", changes, 1.6
-            )
+            summary = f"Stop requiring {listed(str(c.part) for c in dropped)}"
+            if any(constraint.on_platform for constraint in dropped):
+                yield from _offer(weighing, f"{summary}, if its image runs on the others", changes, 4.5)
+            else:
+                yield from _offer(weighing, summary, changes, 1.6)
             break
-    if weighing.fit.failed("NodeAffinity").all() and (weighing.fit.whole_refusal or not every):
+    if weighing.fit.failed("NodeAffinity").all() and (weighing.fit.whole_refusal or not met):
         yield from _offer(weighing, "Remove the required node affinity", {NODE_TERMS[:-1]: None}, 1.8)
 
 
@@ -133,13 +145,9 @@ def _fewest(way: Sequence[Constraint], met: dict[Constraint, Mask], nodes: Mask)
 
 def softer_topology(weighing: Weighing) -> Iterator[Candidate]:
     pods = weighing.pods
-    ways = {
-        "make the topology spread a preference": edits.spread_as_preference(pods),
-        "make the pod anti-affinity a preference": edits.as_preference(pods, "podAntiAffinity"),
-        "make the pod affinity a preference": edits.as_preference(pods, "podAffinity"),
-        "give up the host port": edits.without_host_ports(pods),
+    possible = {
+        words: changes for words, changes in edits.softenings(pods).values() if edits.edit(pods, changes)
     }
-    possible = {words: changes for words, changes in ways.items() if edits.edit(pods, changes)}
     for words, changes in possible.items():
         yield from _offer(weighing, words.capitalize(), changes, 1.5)
     if len(possible) > 1:
@@ -154,10 +162,20 @@ def other_resource_names(weighing: Weighing, resources: Sequence[str]) -> Iterat
             smaller = ("mig-" in name or "shared" in name) and not (
                 "mig-" in resource or "shared" in resource
             )
-            changes = edits.renamed(weighing.pods, resource, name)
-            yield from _offer(
-                weighing, f"Ask for {name} instead of {resource}", changes, 4.5 if smaller else 1.2
+            summary, changes = (
+                f"Ask for {name} instead of {resource}",
+                edits.renamed(weighing.pods, resource, name),
             )
+            if not _is_other_make(resource, name):
+                yield from _offer(weighing, summary, changes, 4.5 if smaller else 1.2)
+            elif not weighing.nodes.offered(resource).any():
+                yield from _offer(weighing, f"{summary}, if its image runs on that make", changes, 1.7)
+
+
+def _is_other_make(first: str, second: str) -> bool:
+    """An image built for one maker's GPUs does not run on another's."""
+    makes = [{make for make in _MAKES if make in name.lower()} for name in (first, second)]
+    return all(makes) and makes[0] != makes[1]
 
 
 def _largest(holds: Callable[[int], bool], most: int) -> int:

@@ -13,6 +13,7 @@ from gpuscope.core.resources import is_gpu
 from gpuscope.core.wording import counted
 from gpuscope.systems.kube.cluster import Ints
 from gpuscope.systems.kube.fit.room import copies_per_node, count_copies, room_by_size
+from gpuscope.systems.kube.fit.topology import own_terms, spreads
 from gpuscope.systems.kube.nodegate.shortage import amount, request_evidence, total_free
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.podsets import PodSet
@@ -29,6 +30,15 @@ def how_many(weighing: Weighing, *, hopeful: bool) -> int:
     if pods.count == 1 or pods.per_node:
         return min(int((fit.possible if hopeful else fit.feasible).sum()), pods.count)
     return count_copies(fit, pods.count, hopeful=hopeful)
+
+
+def depends_on_order(weighing: Weighing) -> bool:
+    """With one rule between the pods, the same number of them fits wherever each goes."""
+    probe = weighing.fit.probe
+    if weighing.pods.count == 1 or not (probe.spec("affinity") or probe.spec("topologySpreadConstraints")):
+        return False
+    terms = (*own_terms(probe, "podAffinity"), *own_terms(probe, "podAntiAffinity"))
+    return sum(term.selects(probe) for term in (*terms, *(spread.term for spread in spreads(probe)))) > 1
 
 
 def only_some_fit(weighing: Weighing, fitting: int) -> Finding:

@@ -1,11 +1,14 @@
-"""A rolling update whose new pod waits for the room that its own old pod holds."""
+"""A rolling update that waits for one of its own old pods."""
 
 from __future__ import annotations
 
-from gpuscope.core.fixes import Fix
-from gpuscope.core.wording import kubectl
+from collections.abc import Iterator
+
+from gpuscope.core.fixes import Candidate, Fix, Step
+from gpuscope.core.wording import kubectl, listed
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.workloads.fields import number
+from gpuscope.systems.kube.workloads.injected import is_outdated
 from gpuscope.systems.kube.workloads.owners import owners
 from gpuscope.systems.kube.workloads.roles import keeps_old_pods
 
@@ -42,3 +45,12 @@ def stop_old_pod_first(weighing: Weighing) -> Fix:
     job = weighing.pods.subject
     command = kubectl("patch", "deployment", job.name, "-p", _STOP_FIRST, namespace=job.namespace)
     return Fix(f"Let the rollout of {job.name} stop an old pod first, with a gap in service", command=command)
+
+
+def delete_outdated(weighing: Weighing) -> Iterator[Candidate]:
+    """A StatefulSet waits for a stuck pod to be ready before it gives it a newer template."""
+    workload = weighing.pods.editable
+    if outdated := [pod for pod in weighing.pods.members if is_outdated(workload, pod)]:
+        names = listed(pod.name for pod in outdated)
+        summary = f"Delete {names}, which StatefulSet {workload.name} made from an earlier template"
+        yield Candidate(Fix(summary, [Step("delete", pod.target) for pod in outdated]), 0.5)

@@ -14,14 +14,15 @@ from gpuscope.systems.common.case import Case
 from gpuscope.systems.common.system import Clause
 from gpuscope.systems.kube.cluster import pods as cluster_pods
 from gpuscope.systems.kube.events import Event, current_events, events
+from gpuscope.systems.kube.fit.orders import placed_in_any_order
 from gpuscope.systems.kube.messages import is_excerpt
 from gpuscope.systems.kube.nodegate.exclusions import exclusion_findings, some_nodes, whole_pod_finding
 from gpuscope.systems.kube.nodegate.holders import nomination
-from gpuscope.systems.kube.nodegate.replicas import fit_together, how_many, is_gang, only_some_fit
+from gpuscope.systems.kube.nodegate.replicas import depends_on_order, how_many, is_gang, only_some_fit
 from gpuscope.systems.kube.nodegate.shortage import Shortage
 from gpuscope.systems.kube.nodegate.tally import SHORTAGE_CODES, is_about_nodes
 from gpuscope.systems.kube.nodegate.testimony import Testimony
-from gpuscope.systems.kube.nodegate.weighing import Weighing, sentence
+from gpuscope.systems.kube.nodegate.weighing import Weighing, sentence, with_its_like
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.waiting import to_judge
 
@@ -96,13 +97,28 @@ def _job(case: Case, weighings: Sequence[Weighing], said: dict[PodSet, Event]) -
         together = is_gang(weighing.pods) and (len(weighings) > 1 or weighing.pods.count > 1)
         found += _judge(weighing, testimony, together)
     passed = all(isinstance(item, GateCheck) and item.state == "passed" for item in found)
-    if passed and len(weighings) > 1 and not is_gang(weighings[0].pods) and not fit_together(weighings):
-        job = weighings[0].pods.subject.name
-        summary = f"Each kind of pod of {job} fits alone, but no way was found to fit all at once."
-        yield weighings[0].finding("insufficient-resource", "warning", summary, "inferred")
-        yield _check(weighings[0], "unknown", summary)
-    else:
-        yield from found
+    yield from (list(_all_at_once(case, weighings)) if passed else []) or found
+
+
+def _all_at_once(case: Case, weighings: Sequence[Weighing]) -> Iterator[Conclusion]:
+    """What keeps pods that pass set by set from all being placed."""
+    first = weighings[0]
+    if is_gang(first.pods) or (len(weighings) == 1 and not depends_on_order(first)):
+        return
+    for weighing in (weighing for weighing in weighings if weighing.pods.members):
+        whole = with_its_like(case, weighing.pods)
+        if whole is not weighing.pods and case.facts.covers("Node"):
+            joined = Weighing(case, whole)
+            if (at_best := how_many(joined, hopeful=True)) < whole.count:
+                yield only_some_fit(joined, at_best)
+                return
+    if not placed_in_any_order([weighing.batch for weighing in weighings]):
+        summary = (
+            f"Each pod of {first.pods.subject.name} fits alone, but the scheduler may place some "
+            "so that others find no node."
+        )
+        yield first.finding("insufficient-resource", "warning", summary, "inferred")
+        yield _check(first, "unknown", summary)
 
 
 def _has_every_node(weighing: Weighing, testimony: Testimony | None) -> bool:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpuscope.core.findings import Basis, Finding, Focus, Severity
-from gpuscope.core.objects import Json
+from gpuscope.core.objects import Json, dig
 from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case, derived
 from gpuscope.systems.kube.cluster import Mask
 from gpuscope.systems.kube.fit import Fit, fit
+from gpuscope.systems.kube.fit.orders import Batch
 from gpuscope.systems.kube.fit.placement import NODE_TERMS, untolerated
 from gpuscope.systems.kube.fit.probe import Refusal
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.waiting import waiting
+from gpuscope.systems.kube.workloads.fields import records
 
 #: What the pod asks for comes before what the cluster forbids.
 PLACEMENT_CODES = ("node-affinity", "node-taint", "volume", "pod-topology")
@@ -69,6 +71,10 @@ class Weighing:
         if self.pods.count == 1 and (self.pods.members or self.pods.editable.kind == "Pod"):
             return self.pods.ref.name or "the pod"
         return f"{'a' if self.pods.count == 1 else 'each'} {f'{role} ' if role else ''}pod of {subject}"
+
+    @property
+    def batch(self) -> Batch:
+        return Batch(self.fit, self.pods.count, self.pods.per_node)
 
     def refused(self, *codes: str) -> Mask:
         mask = self.nodes.none()
@@ -161,7 +167,30 @@ def _sets_by_pod(case: Case) -> dict[Ref, PodSet]:
     return {pods.ref: pods for pods in waiting(case)}
 
 
+@derived()
+def _sets_by_role(case: Case) -> dict[tuple[Ref, str], list[PodSet]]:
+    found: dict[tuple[Ref, str], list[PodSet]] = {}
+    for pods in waiting(case):
+        found.setdefault((pods.editable.ref, pods.role), []).append(pods)
+    return found
+
+
+def _claim_names(pods: PodSet) -> list[object]:
+    claims = (dig(v, "persistentVolumeClaim", "claimName") for v in records(pods.pod, "spec", "volumes"))
+    return list(filter(None, claims))
+
+
+def with_its_like(case: Case, pods: PodSet) -> PodSet:
+    """Counts a role's pending pods and those still to be created as one, where they are alike."""
+    sets = _sets_by_role(case).get((pods.editable.ref, pods.role), [])
+    if len(sets) != 2 or any(each.per_node or each.partial for each in sets):
+        return pods
+    first, second = sets
+    alike = first.requests == second.requests and _claim_names(first) == _claim_names(second)
+    return replace(pods, count=first.count + second.count) if alike and not second.members else pods
+
+
 def weighing_for(case: Case, finding: Finding) -> Weighing | None:
     """Of the pods that a finding is about, if the input has their spec."""
     pods = _sets_by_pod(case).get(finding.focus.pod) if finding.focus.pod else None
-    return Weighing(case, pods) if pods else None
+    return Weighing(case, with_its_like(case, pods)) if pods else None

@@ -1,0 +1,139 @@
+"""The nodes to add so that a job passes the node gate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+
+import numpy as np
+
+from gpuscope.core.fixes import Candidate, Fix
+from gpuscope.core.quantities import to_natural
+from gpuscope.core.resources import is_extended, is_gpu
+from gpuscope.core.wording import amount_of, counted, listed
+from gpuscope.systems.kube.cluster.labels import Requirement, selects
+from gpuscope.systems.kube.cluster.nodes import HOSTNAME, gpu_model
+from gpuscope.systems.kube.fit.placement import untolerated
+from gpuscope.systems.kube.fit.probe import Supply
+from gpuscope.systems.kube.fit.volumes import labels_near_volumes
+from gpuscope.systems.kube.nodegate import edits
+from gpuscope.systems.kube.nodegate.cluster_fixes import MOST_STEPS, new_node, one_to_a_node, stays, unplaced
+from gpuscope.systems.kube.nodegate.guesses import Constraint, ways_to_match
+from gpuscope.systems.kube.nodegate.job_fixes import is_passing
+from gpuscope.systems.kube.nodegate.weighing import Weighing
+
+#: New values, and None for a label that the node must not have.
+Labels = Mapping[str, str | None]
+
+
+def _asked(weighing: Weighing) -> list[Supply]:
+    return [supply for supply in weighing.fit.supplies if supply.need]
+
+
+def _cover(supplies: Sequence[Supply]) -> np.ndarray:
+    """For each node, the share of one pod that it could hold."""
+    shares: np.ndarray = np.minimum.reduce([np.minimum(s.allocatable / s.need, 1) for s in supplies])
+    return shares
+
+
+def add_nodes(weighing: Weighing) -> Iterator[Candidate]:
+    """Nodes like an eligible one, made larger if none could hold the pod."""
+    fit, supplies = weighing.fit, _asked(weighing)
+    like = ~weighing.refused("node-affinity", "node-taint") & ~fit.unknown("TaintToleration", "NodeAffinity")
+    reaching = like & ~weighing.refused("volume")
+    labels = {} if reaching.any() or not like.any() else labels_near_volumes(fit.probe)
+    like = like if labels and HOSTNAME not in labels else reaching
+    like &= np.logical_and.reduce(
+        [s.known & ((s.allocatable > 0) | (not is_extended(s.resource))) for s in supplies]
+    )
+    if like.any() and all(supply.devices is None for supply in supplies):
+        yield _added(weighing, int(np.where(like, _cover(supplies) + 2 * fit.eligible, -1).argmax()), labels)
+
+
+def add_unlike_nodes(weighing: Weighing) -> Iterator[Candidate]:
+    """Nodes of a kind that the cluster lacks: the nearest, with the labels and size that the pod needs."""
+    fit, nodes, supplies = weighing.fit, weighing.nodes, _asked(weighing)
+    nowhere = [s.resource for s in supplies if is_extended(s.resource) and not s.allocatable.any()]
+    if any(supply.devices is not None for supply in supplies) or _has_hidden_hardware(weighing, nowhere):
+        return
+    every = ways_to_match(fit.probe)
+    ways = [way for way in every if not any(map(_names_a_node, way))] or every
+    near_volumes = labels_near_volumes(fit.probe) if weighing.refused("volume").any() else {}
+    if HOSTNAME in near_volumes:
+        return
+    likeness = _cover(supplies) + sum((supply.allocatable > 0).astype(np.int64) for supply in supplies)
+    likeness += 4 * weighing.for_jobs - 2.0 * fit.failed("PodTopologySpread", "InterPodAffinity")
+    scores = [likeness - sum(~constraint.met(nodes) * 0.5 for constraint in way) for way in ways]
+    way, score = max(zip(ways, scores, strict=True), key=lambda pair: pair[1].max())
+    model = int(score.argmax())
+    own = nodes.records[model].labels
+    if (matching := _labels_for([c.part for c in way if not c.on_name], own | near_volumes)) is None:
+        return
+    labels = {key: value for key, value in {**near_volumes, **matching}.items() if own.get(key) != value}
+    hint = f" (if a node has the hardware for {listed(nowhere)}, run its device plugin instead)"
+    fix = _added(weighing, model, labels).fix
+    summary, pins = fix.summary + hint * bool(nowhere), list(filter(_names_a_node, way))
+    unpin = edits.edit(weighing.pods, edits.without_requirements(weighing.pods, [pin.path for pin in pins]))
+    summary += f", and stop requiring {listed(str(pin.part) for pin in pins)}" if unpin else ""
+    yield Candidate(Fix(summary, [*fix.steps, *filter(None, [unpin])], fix.actor), 4.4)
+
+
+def _has_hidden_hardware(weighing: Weighing, resources: Sequence[str]) -> bool:
+    """Then the cure is its device plugin, and not another node."""
+    return any(
+        resource in record.listed
+        or (is_gpu(resource) and gpu_model(record.labels) and not any(map(is_gpu, record.listed)))
+        for resource in resources
+        for record in weighing.nodes.records
+    )
+
+
+def _names_a_node(constraint: Constraint) -> bool:
+    return constraint.part.operator == "In" and (constraint.on_name or constraint.part.key == HOSTNAME)
+
+
+def _labels_for(parts: Sequence[Requirement], own: Mapping[str, str]) -> Labels | None:
+    """The changes to `own` that meet every requirement, or None if they contradict each other."""
+    changes: dict[str, str | None] = {}
+    for key in dict.fromkeys(part.key for part in parts if part.key != HOSTNAME and not selects([part], own)):
+        on_key = [part for part in parts if part.key == key]
+        values = [value for part in on_key for value in _values_meeting(part)]
+        meeting = [value for value in (*values, None, "true") if all(part.accepts(value) for part in on_key)]
+        if not meeting:
+            return None
+        changes[key] = meeting[0]
+    return changes
+
+
+def _values_meeting(part: Requirement) -> Sequence[str]:
+    if part.operator in ("Gt", "Lt"):
+        step = 1 if part.operator == "Gt" else -1
+        return [str(int(bound) + step) for bound in part.values if bound.isascii() and bound.isdigit()]
+    return part.values if part.operator == "In" else ()
+
+
+def _added(weighing: Weighing, model: int, labels: Labels) -> Candidate:
+    cluster, nodes, supplies = weighing.fit.cluster, weighing.nodes, _asked(weighing)
+    daemons = [pod for pod in cluster.pods_on(model).tolist() if stays(cluster, pod)]
+    reserved = {s.resource: int(cluster.held(s.resource)[daemons].sum()) for s in supplies}
+    sizes = {s.resource: max(int(s.allocatable[model]), s.need + reserved[s.resource]) for s in supplies}
+    by_size = min((sizes[s.resource] - reserved[s.resource]) // s.need for s in supplies)
+    wanted = -(-unplaced(weighing) // (1 if one_to_a_node(weighing) else by_size))
+    larger = {s.resource: sizes[s.resource] for s in supplies if sizes[s.resource] > s.allocatable[model]}
+    taints = untolerated(weighing.fit.probe)[nodes.taint_lists[0][model]]
+
+    more = listed(amount_of(name, to_natural(name, units)) for name, units in larger.items())
+    given = listed(f"{key}={value}" for key, value in labels.items() if value is not None)
+    without = [f"label {key}" for key, value in labels.items() if value is None]
+    without += [f"taint {taint}" for taint in taints if not is_passing(taint)]
+    summary = f"Add {counted(wanted, 'node')} like {nodes.names[model] or 'the one shown'}"
+    summary += f", but with {more} allocatable" * bool(more) + f", labelled {given}" * bool(given)
+    summary += f", without {listed(without)}" * bool(without)
+
+    stem = nodes.names[model][:50] or "node"
+    names = (name for n in count(1) if (name := f"{stem}-new-{n}") not in nodes.position)
+    steps = [
+        new_node(cluster, model, name, larger, labels, without=taints)
+        for name in islice(names, wanted if wanted <= MOST_STEPS else 0)
+    ]
+    return Candidate(Fix(summary, steps, "cluster admin"), 4.2 if larger else 4)

@@ -1,0 +1,84 @@
+"""Fixes for jobs that several rules keep off each node, or that no kind of node suits."""
+
+import numpy as np
+import pytest
+
+import gpuscope as gs
+from gpuscope.systems.kube.nodegate.cluster_fixes import fewest
+from tests.support.build import GPU, node, pod
+from tests.support.stuck_causes import REQUIRED, ZONE
+
+
+def summaries(*objects):
+    found = gs.from_objects(objects).explain("train")
+    return [[fix.summary for fix in f.fixes if fix.verified] for f in found if f.severity == "blocker"]
+
+
+def asking(amounts, **spec):
+    asker = pod("train", **spec)
+    asker["spec"]["containers"][0]["resources"] = {"limits": amounts, "requests": amounts}
+    return asker
+
+
+def test_every_blocker_has_the_fixes_that_clear_the_whole_job():
+    nodes = [node(name, labels={"pool": "a100"}) for name in "ab"]
+    holders = [pod(f"on-{name}", 8, on=name) for name in "ab"]
+    found = summaries(*nodes, *holders, pod("other", 8), pod("train", nodeSelector={"pool": "a10"}))
+    assert len(found) == 2
+    assert all(any("1 more node, because ml/other may go first" in text for text in own) for own in found)
+
+
+def test_a_pod_whose_anti_affinity_repels_the_job_is_stopped():
+    term = {"labelSelector": {}, "topologyKey": ZONE}
+    shy = pod("shy", 0, on="b", affinity={"podAntiAffinity": {REQUIRED: [term]}})
+    nodes = [node("a", labels={ZONE: "z"}), node("b", gpus=0, labels={ZONE: "z"})]
+    [[first, *_]] = summaries(*nodes, shy, pod("bystander", 0, on="b"), pod("train"))
+    assert first.startswith("Stop ml/shy, whose anti-affinity keeps it away.")
+
+
+def test_a_node_is_described_for_a_job_that_no_kind_of_node_suits():
+    [[only]] = summaries(node("a"), asking({GPU: "1", "rdma/hca": "1"}))
+    assert only.startswith("Add 1 node like a, but with 1 rdma/hca allocatable (if a node has the hardware")
+
+
+def test_no_node_is_added_for_hardware_that_a_node_lists():
+    assert summaries(node("a", gpus=0), pod("train")) == [[]]
+
+
+def test_an_image_is_not_sent_to_another_processor_while_a_node_can_be_added():
+    arm = {"kubernetes.io/arch": "arm64"}
+    [found] = summaries(node("a", labels={"kubernetes.io/arch": "amd64"}), pod("train", nodeSelector=arm))
+    assert found == [
+        "Add 1 node like a, labelled kubernetes.io/arch=arm64",
+        "Stop requiring kubernetes.io/arch=arm64, if its image runs on the others",
+    ]
+
+
+def test_another_make_of_gpu_is_offered_only_where_the_cluster_has_none_of_its_own():
+    amd, asker = node("amd", labels={"pool": "x"}), pod("train", nodeSelector={"pool": "x"})
+    amd["status"]["allocatable"] = amd["status"]["capacity"] = {"cpu": "8", "pods": "9", "amd.com/gpu": "4"}
+    assert summaries(amd, asker)[0][0].endswith(f"instead of {GPU}, if its image runs on that make")
+    assert not any("amd.com/gpu" in text for own in summaries(amd, node("b"), asker) for text in own)
+
+
+def test_a_selector_that_the_runtime_class_adds_is_not_dropped():
+    sandbox = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "sandbox"}}
+    sandbox["scheduling"] = {"nodeSelector": {"kata": "yes"}}
+    stuck = pod("train", runtimeClassName="sandbox", nodeSelector={"kata": "yes"})
+    assert summaries(node("a"), sandbox, stuck) == [["Add 1 node like a, labelled kata=yes"]]
+    dropped = {"Pod/train": [{"op": "remove", "path": "/spec/nodeSelector"}]}
+    assert gs.from_objects([node("a"), sandbox, stuck]).what_if(patch=dropped).explain().verdict == "blocked"
+
+
+def test_a_claim_in_another_namespace_is_pointed_out():
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "d", "namespace": "b"}}
+    stuck = pod("train", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "d"}}])
+    [fix] = gs.from_objects([node("a"), claim, stuck]).explain()[0].fixes
+    assert (fix.summary, fix.verified) == ("Create claim d in the job's namespace; there is one in b", False)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_pods_to_move_are_found_however_little_is_lacking(seed):
+    rng = np.random.default_rng(seed)
+    held = np.diag(rng.integers(2**30, 2**40, 3))
+    assert sorted(fewest(held, rng.integers(1, 9, 3))) == [0, 1, 2]
