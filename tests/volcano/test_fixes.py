@@ -69,7 +69,7 @@ def test_an_older_job_that_cannot_run_still_takes_new_quota_first(created, expec
     scope = gs.from_objects([*NODES, queue("q", capability={GPU: "1"}), *own, *rival])
     found = scope.what_if(quota={"q": {GPU: 2}}).explain("g")
     assert codes(found) == expected
-    assert all("rival, which may be enqueued first" in finding.summary for finding in blockers(found))
+    assert all("rival, which may go first" in finding.summary for finding in blockers(found))
 
 
 def test_new_nodes_allow_for_a_job_of_another_queue_that_is_enqueued_first():
@@ -78,6 +78,16 @@ def test_new_nodes_allow_for_a_job_of_another_queue_that_is_enqueued_first():
     own = [pod_group("g", "q", 4, "Pending"), pod("g-0", 4, "g")]
     finding = explain([*NODES, queue("q"), queue("other"), *full, *own, *rival], "g")[0]
     assert verified(finding) == ["Add 2 nodes like a"]
+
+
+def test_a_capability_allows_for_replicas_that_wait_for_it_on_other_nodes():
+    def on(name, member):
+        return member | {"spec": member["spec"] | {"nodeSelector": {"kubernetes.io/hostname": name}}}
+
+    rival = [*running("r", "q", 2, "b"), on("b", pod("r-1", 2, "r"))]
+    own = [pod_group("g", "q", 2, "Pending"), on("a", pod("g-0", 2, "g"))]
+    finding = explain([*NODES, queue("q", capability={GPU: "2"}), *rival, *own], "g")[0]
+    assert verified(finding) == [f"Set capability {GPU} to 6 on queue q"]
 
 
 def test_a_parent_is_raised_before_its_child():

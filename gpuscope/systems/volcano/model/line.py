@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
+from gpuscope.systems.kube.cluster import Mask
+from gpuscope.systems.volcano.model import vectors
 from gpuscope.systems.volcano.model.groups import Group
 from gpuscope.systems.volcano.model.ledger import Ledger
 from gpuscope.systems.volcano.model.placement import Gang
-from gpuscope.systems.volcano.model.votes import Ahead, Refusal, allocate_refusals, enqueue_refusals
+from gpuscope.systems.volcano.model.votes import (
+    Ahead,
+    Refusal,
+    all_waiting,
+    allocate_refusals,
+    enqueue_refusals,
+)
 
 _MOST_WEIGHED = 12
 
@@ -23,9 +32,9 @@ def computed_refusals(ledger: Ledger, group: Group) -> list[Refusal]:
     rivals = list(_may_go_first(ledger, group))
     behind = _behind(ledger, group, rivals)
     if behind and not ledger.edit and len(rivals) <= _MOST_WEIGHED:
-        # Whether a job that can start on the same nodes goes first is a question for whoever starts them.
+        # The trial of a fix lets those that can start on the same nodes go first by itself.
         behind = _behind(ledger, group, [other for other in rivals if not _starts_near(ledger, other, group)])
-    return behind or alone
+    return behind or _beside(ledger, group) or alone
 
 
 def _refusals(ledger: Ledger, group: Group, ahead: Ahead) -> list[Refusal]:
@@ -48,6 +57,33 @@ def _behind(ledger: Ledger, group: Group, rivals: Sequence[Group]) -> list[Refus
     return []
 
 
+def _beside(ledger: Ledger, group: Group) -> list[Refusal]:
+    """Enqueued pods of the same queue that run on other nodes compete for nothing but its quota."""
+    account = ledger.accounts.get(group.queue or "")
+    if not (account and group.waiting):
+        return []
+    enqueued = (
+        g for g in account.groups if g is not group and g.waiting and g.exists and g.phase != "Pending"
+    )
+    rivals = list(islice(enqueued, _MOST_WEIGHED))
+
+    def refusals() -> list[Refusal]:
+        ahead = Ahead(rivals, allocated=vectors.total(map(all_waiting, rivals)))
+        found = allocate_refusals(ledger, group, ahead) if rivals else []
+        return [replace(refusal, behind=rivals) for refusal in found if not refusal.optional]
+
+    if not refusals():
+        return []
+    ours = _nodes_for(Gang(ledger, group))
+    places = {other: _nodes_for(Gang(ledger, other)) for other in rivals}
+    rivals = [other for other, nodes in places.items() if nodes.any() and not (nodes & ours).any()]
+    return refusals()
+
+
+def _nodes_for(gang: Gang) -> Mask:
+    return np.asarray(np.any([result.possible for result in gang.fits], axis=0))
+
+
 def _may_go_first(ledger: Ledger, group: Group) -> Iterator[Group]:
     """In one queue, by priority and then by age. A PodGroup that has yet to be made is the youngest."""
     for other in ledger.enqueueable:
@@ -60,8 +96,7 @@ def _may_go_first(ledger: Ledger, group: Group) -> Iterator[Group]:
 def _starts_near(ledger: Ledger, other: Group, group: Group) -> bool:
     if not (other.waiting and group.waiting) or allocate_refusals(ledger, other):
         return False
-    theirs, ours = Gang(ledger, other), Gang(ledger, group)
-    shared = np.any([r.possible for r in theirs.fits], axis=0) & np.any(
-        [r.possible for r in ours.fits], axis=0
+    theirs = Gang(ledger, other)
+    return (
+        bool((_nodes_for(theirs) & _nodes_for(Gang(ledger, group))).any()) and theirs.now.outcome == "placed"
     )
-    return bool(shared.any()) and theirs.now.outcome == "placed"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -43,7 +43,7 @@ class Refusal:
     fine: Sequence[Sum] = ()
     #: Only pods beyond the gang's minimum are refused.
     optional: bool = False
-    #: Alone it would pass, but these may be enqueued first.
+    #: Alone it would pass, but these may go first.
     behind: Sequence[Group] = ()
 
     @property
@@ -58,13 +58,15 @@ class Refusal:
 
 @dataclass
 class Ahead:
-    """Groups that are enqueued earlier in the same cycle."""
+    """Groups that are served earlier."""
 
     groups: list[Group] = field(default_factory=list)
     reserved_in_all: Vector = field(default_factory=dict)
     #: By queue: their minResources, and what their pods will request.
     reserved: dict[str, Vector] = field(default_factory=dict)
     requested: dict[str, Vector] = field(default_factory=dict)
+    #: What enqueued groups of the same queue place first.
+    allocated: Vector = field(default_factory=dict)
 
     def add(self, ledger: Ledger, group: Group) -> None:
         account, least = ledger.accounts[str(group.queue)], group.min_resources or {}
@@ -160,31 +162,31 @@ def allocate_refusals(ledger: Ledger, group: Group, ahead: Ahead | None = None) 
     """What stops the pods that would start the gang, or else the pods beyond them."""
     if not (group.waiting and ledger.config.limits_allocation and group.queue in ledger.accounts):
         return []
-    account, others = ledger.accounts[group.queue], ahead.requested if ahead else {}
-    if refusals := _against_allocation(ledger, group, account, least_to_start(group), others):
+    account, ahead = ledger.accounts[group.queue], ahead or Ahead()
+    if refusals := _against_allocation(ledger, group, account, least_to_start(group), ahead):
         return refusals
-    beyond = _against_allocation(ledger, group, account, all_waiting(group), others)
+    beyond = _against_allocation(ledger, group, account, all_waiting(group), ahead)
     return [replace(refusal, optional=group.is_elastic) for refusal in beyond]
 
 
 def _against_allocation(
-    ledger: Ledger, group: Group, account: Account, asked: Vector, others: Mapping[str, Vector]
+    ledger: Ledger, group: Group, account: Account, asked: Vector, ahead: Ahead
 ) -> list[Refusal]:
     capped = [
         refusal
         for level in account.levels()
-        for refusal in _against_capability(ledger, "allocate", level, asked, level.allocated)
+        for refusal in _against_capability(
+            ledger, "allocate", level, asked, plus(level.allocated, ahead.allocated)
+        )
     ]
     if ledger.config.quota_plugin == "capacity" or any(refusal.code == "queue-quota" for refusal in capped):
         return capped
     further = unborn_requests(group)
-    needed = plus(account.allocated, asked)
-    if further and not (capped or others) and ledger.surely_deserves(account, needed, further):
+    held, others = plus(account.allocated, ahead.allocated), ahead.requested
+    if further and not (capped or others) and ledger.surely_deserves(account, plus(held, asked), further):
         return []
     share = ledger.deserved({**others, account.name: further}).get(account.name)
     if share is None:
         return capped
-    refusal = compare(
-        ledger.release, "allocate", account.name, asked, account.allocated, share, lambda _: "share"
-    )
+    refusal = compare(ledger.release, "allocate", account.name, asked, held, share, lambda _: "share")
     return [refusal] if refusal else []

@@ -83,7 +83,7 @@ class _Words:
             _CAUSES.get(self.first.origin, "") if self.first.limit or self.first.origin != "cluster" else ""
         )
         if behind := self.refusal.behind:
-            cause = f"That counts {listed(other.name for other in behind)}, which may be enqueued first."
+            cause = f"That counts {listed(other.name for other in behind)}, which may go first."
             return f"{self.shortfall()}{though}. {cause}"
         return f"{self.shortfall()}{though}. {cause.format(self.resource)}".strip()
 
