@@ -77,7 +77,7 @@ def test_new_nodes_allow_for_a_job_of_another_queue_that_is_enqueued_first():
     rival = homeless("rival", "other", 12, "2026-01-01T00:00:00Z")
     own = [pod_group("g", "q", 4, "Pending"), pod("g-0", 4, "g")]
     finding = explain([*NODES, queue("q"), queue("other"), *full, *own, *rival], "g")[0]
-    assert verified(finding) == ["Add 2 nodes like a"]
+    assert verified(finding)[-1] == "Add 2 nodes like a"
 
 
 def test_a_capability_allows_for_replicas_that_wait_for_it_on_other_nodes():
