@@ -90,6 +90,14 @@ def test_a_capability_allows_for_replicas_that_wait_for_it_on_other_nodes():
     assert verified(finding) == [f"Set capability {GPU} to 6 on queue q"]
 
 
+def test_a_long_line_is_served_by_age():
+    line = [homeless(f"g{n}", "q", 1, f"2025-01-01T00:00:{n:02}Z") for n in range(14)]
+    scope = gs.from_objects([*NODES, queue("q", capability={GPU: "0"}), *(o for job in line for o in job)])
+    after = scope.what_if(quota={"q": {GPU: 12}}).explain()
+    assert {f.subject.name for f in after if f.code == "queue-quota"} == {"g12", "g13"}
+    assert scope.explain("g13")[0].fixes[0].summary.startswith(f"Set capability {GPU} to 14 on queue q")
+
+
 def test_a_parent_is_raised_before_its_child():
     tree = [queue("top", capability={GPU: "3"}), queue("q", parent="top", capability={GPU: "2"})]
     found = explain([*NODES, *tree, TREE, job("train", "q", task("w", 1, 4))])

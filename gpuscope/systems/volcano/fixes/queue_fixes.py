@@ -20,7 +20,7 @@ from gpuscope.systems.volcano.fixes.gang_fixes import more_nodes_for
 from gpuscope.systems.volcano.model import vectors
 from gpuscope.systems.volcano.model.groups import Group
 from gpuscope.systems.volcano.model.ledger import Account, Edit, Ledger, Origin
-from gpuscope.systems.volcano.model.line import computed_refusals
+from gpuscope.systems.volcano.model.line import computed_refusals, may_go_first
 from gpuscope.systems.volcano.model.scheduler import known_total, ledger
 from gpuscope.systems.volcano.model.vectors import TOLERANCE, Vector, natural
 from gpuscope.systems.volcano.model.votes import Refusal, Sum, unborn_requests
@@ -31,7 +31,7 @@ from gpuscope.systems.volcano.testimony import group_of, logged_refusals, testim
 _WRITTEN: tuple[Origin, ...] = ("capability", "unlisted", "log")
 _OF_THE_CLUSTER: tuple[Origin, ...] = ("cluster", "overcommit", "guarantees", "share")
 #: Each raise may let in another job, or bring the next limit to light.
-_MOST_RAISES = 16
+_MOST_RAISES = 8
 _HIGHEST_WEIGHT = 65535
 #: For a limit that was never meant to bind, where the input does not say how many the cluster has.
 _PLENTY = 1000
@@ -85,9 +85,12 @@ def _raise_capability(model: Ledger, group: Group, refusal: Refusal) -> Iterator
         return
     is_defect = any(item.origin == "unlisted" for _, item in short)
     raised: dict[str, dict[str, float]] = {}
-    for _ in range(_MOST_RAISES):
+    for turn in range(_MOST_RAISES):
         for queue, item in short:
-            raised.setdefault(queue, {})[item.resource] = _least_capability(model, queue, item)
+            least = _least_capability(model, queue, item)
+            if turn == _MOST_RAISES // 2:
+                least = max(least, _past_everyone(model, group, queue, item))
+            raised.setdefault(queue, {})[item.resource] = least
         if not (short := _still_short(model, group, refusal, Edit(capability=raised), *_WRITTEN)):
             break
     steps, changes = [], []
@@ -107,6 +110,15 @@ def _raise_capability(model: Ledger, group: Group, refusal: Refusal) -> Iterator
     if is_defect:
         upgrade = "Upgrade Volcano to v1.8.2, or to v1.9.0 or later, where an unlisted resource is unlimited"
         yield by_admin(upgrade, [], 4)
+
+
+def _past_everyone(model: Ledger, group: Group, queue: str, item: Sum) -> float:
+    """Enough to enqueue every job that may go first, and then this one."""
+    account = model.accounts[queue]
+    inside = set(account.groups)
+    line = [group, *(other for other in may_go_first(model, group) if other in inside)]
+    held = vectors.excess(vectors.plus(account.allocated, account.inqueue), account.elastic)
+    return vectors.plus(held, *(other.min_resources or {} for other in line)).get(item.resource, 0.0)
 
 
 def _depth(account: Account | None) -> int:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from gpuscope.core.objects import Obj
 from gpuscope.systems.common.case import Case
@@ -97,6 +97,8 @@ class Ledger:
         whole = not any(group.origin and group.origin.partial for group in self.groups if group.exists)
         self.knows_usage = listed and whole and not has_unshown_pods(case)
         self.knows_queues = case.facts.covers("Queue", group=names.SCHEDULING)
+        #: For what other modules derive from this ledger.
+        self.memo: dict[object, Any] = {}
         self._holders: dict[object, list[tuple[Group, float]]] = {}
         self._shares_with: dict[object, Mapping[str, Vector]] = {}
         if self.knows_queues and any(group.queue == names.DEFAULT_QUEUE for group in self.groups):

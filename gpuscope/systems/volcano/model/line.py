@@ -29,9 +29,11 @@ def computed_refusals(ledger: Ledger, group: Group) -> list[Refusal]:
     alone = _refusals(ledger, group, Ahead())
     if any(not refusal.optional for refusal in alone) or not (ledger.case.facts.hypothetical or ledger.edit):
         return alone
-    rivals = list(_may_go_first(ledger, group))
+    if len(ledger.enqueueable) > _MOST_WEIGHED:
+        return _after(ledger, group, _long_line(ledger, group)) or _beside(ledger, group) or alone
+    rivals = list(may_go_first(ledger, group))
     behind = _behind(ledger, group, rivals)
-    if behind and not ledger.edit and len(rivals) <= _MOST_WEIGHED:
+    if behind and not ledger.edit:
         # The trial of a fix lets those that can start on the same nodes go first by itself.
         behind = _behind(ledger, group, [other for other in rivals if not _starts_near(ledger, other, group)])
     return behind or _beside(ledger, group) or alone
@@ -48,13 +50,35 @@ def _behind(ledger: Ledger, group: Group, rivals: Sequence[Group]) -> list[Refus
     own = [other for other in rivals if other.queue == group.queue]
     foreign = [other for other in rivals if other.queue != group.queue]
     for order in ([*own, *foreign], [*foreign, *own]) if own and foreign else [rivals] if rivals else ():
-        ahead = Ahead()
-        for other in order:
-            if not any(enqueue_refusals(ledger, other, ahead)):
-                ahead.add(ledger, other)
-        if refused := [r for r in _refusals(ledger, group, ahead) if not r.optional] if ahead.groups else []:
-            return [replace(refusal, behind=ahead.groups) for refusal in refused]
+        *_, ahead = _served(ledger, order)
+        if refused := _after(ledger, group, ahead):
+            return refused
     return []
+
+
+def _served(ledger: Ledger, order: Sequence[Group]) -> Iterator[Ahead]:
+    """What is ahead of each group in turn, and then of one that follows them all."""
+    ahead = Ahead()
+    for group in order:
+        yield ahead
+        if not any(enqueue_refusals(ledger, group, ahead)):
+            ahead = ahead.joined_by(ledger, group)
+    yield ahead
+
+
+def _after(ledger: Ledger, group: Group, ahead: Ahead) -> list[Refusal]:
+    found = _refusals(ledger, group, ahead) if ahead.groups else []
+    return [replace(refusal, behind=ahead.groups) for refusal in found if not refusal.optional]
+
+
+def _long_line(ledger: Ledger, group: Group) -> Ahead:
+    """One order serves all of a queue's groups of one priority: the other queues first."""
+    key = (_long_line, group.queue, group.priority_class)
+    if key not in ledger.memo:
+        order = sorted(ledger.enqueueable, key=lambda other: not _overtakes(other, group))
+        ledger.memo[key] = dict(zip([*order, None], _served(ledger, order), strict=True))
+    ahead: Ahead = ledger.memo[key].get(group) or ledger.memo[key][None]
+    return ahead
 
 
 def _beside(ledger: Ledger, group: Group) -> list[Refusal]:
@@ -84,13 +108,17 @@ def _nodes_for(gang: Gang) -> Mask:
     return np.asarray(np.any([result.possible for result in gang.fits], axis=0))
 
 
-def _may_go_first(ledger: Ledger, group: Group) -> Iterator[Group]:
+def may_go_first(ledger: Ledger, group: Group) -> Iterator[Group]:
     """In one queue, by priority and then by age. A PodGroup that has yet to be made is the youngest."""
     for other in ledger.enqueueable:
-        outranks = other.priority_class not in (None, group.priority_class)
         is_older = not group.exists or other.created <= group.created
-        if other is not group and (other.queue != group.queue or outranks or is_older):
+        if other is not group and (is_older or _overtakes(other, group)):
             yield other
+
+
+def _overtakes(other: Group, group: Group) -> bool:
+    """Whether it may go first whatever its age."""
+    return other.queue != group.queue or other.priority_class not in (None, group.priority_class)
 
 
 def _starts_near(ledger: Ledger, other: Group, group: Group) -> bool:

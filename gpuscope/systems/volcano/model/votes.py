@@ -56,7 +56,7 @@ class Refusal:
         return {item.resource: item.asked for item in (*self.short, *self.fine)}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Ahead:
     """Groups that are served earlier."""
 
@@ -68,13 +68,16 @@ class Ahead:
     #: What enqueued groups of the same queue place first.
     allocated: Vector = field(default_factory=dict)
 
-    def add(self, ledger: Ledger, group: Group) -> None:
+    def joined_by(self, ledger: Ledger, group: Group) -> Ahead:
         account, least = ledger.accounts[str(group.queue)], group.min_resources or {}
-        self.groups.append(group)
-        self.reserved_in_all = plus(self.reserved_in_all, least)
-        self.requested[account.name] = plus(self.requested.get(account.name, {}), unborn_requests(group))
-        for level in account.levels():
-            self.reserved[level.name] = plus(self.reserved.get(level.name, {}), least)
+        reserved = {level.name: plus(self.reserved.get(level.name, {}), least) for level in account.levels()}
+        requested = plus(self.requested.get(account.name, {}), unborn_requests(group))
+        return Ahead(
+            [*self.groups, group],
+            plus(self.reserved_in_all, least),
+            {**self.reserved, **reserved},
+            {**self.requested, account.name: requested},
+        )
 
 
 def compare(

@@ -83,7 +83,9 @@ class _Words:
             _CAUSES.get(self.first.origin, "") if self.first.limit or self.first.origin != "cluster" else ""
         )
         if behind := self.refusal.behind:
-            cause = f"That counts {listed(other.name for other in behind)}, which may go first."
+            shown_first = [other.name for other in behind[:2]]
+            shown_first += [counted(len(behind) - 2, "other job")] if len(behind) > 2 else []
+            cause = f"That counts {listed(shown_first)}, which may go first."
             return f"{self.shortfall()}{though}. {cause}"
         return f"{self.shortfall()}{though}. {cause.format(self.resource)}".strip()
 
