@@ -135,6 +135,16 @@ def test_the_webhook_refuses_new_pods_of_a_closed_queue(version, expected):
     assert [fix for f in found if f.code == "queue-inactive" for fix in verified(f)] == expected
 
 
+@pytest.mark.parametrize(("version", "opener"), [("1.10.2", "Queue"), ("1.11.0", "Command")])
+def test_a_closing_queue_is_opened_before_it_is_edited(version, opener):
+    closing = queue("q", "Closing", capability={GPU: "1"})
+    fix = explain([*NODES, closing, pod_group("g", "q", 2, "Pending"), pod("g-0", 2, "g")], version=version)[
+        0
+    ].fixes[0]
+    assert (fix.verified, fix.summary) == (True, f"Open queue q, and set capability {GPU} to 2 on queue q")
+    assert [step.target.kind for step in fix.steps] == [opener, "Queue"]
+
+
 def test_a_deployment_changes_queue_in_its_template():
     workload = submitted(serving(1, 1, "reserach"))
     members = [pod_group("g", "reserach", 1, "Pending"), pod("serve-x", 1, "g")]

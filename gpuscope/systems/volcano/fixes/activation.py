@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gpuscope.core.fixes import Candidate, Fix, Step, create, set_fields
 from gpuscope.core.wording import listed
@@ -31,10 +32,26 @@ def activate(model: Ledger, group: Group, queue: str | None) -> Iterator[Candida
     elif account and account.obj and account.state != "Open":
         # The controller opens no queue below a closed one.
         shut = [level.obj for level in account.levels() if level.obj and level.state != "Open"][::-1]
-        steps = [edits.open_queue(obj) for obj in shut]
+        steps = [edits.open_queue(obj, model.release) for obj in shut]
         yield by_admin(f"Open queue {listed(obj.name for obj in shut)}", steps, 2)
     elif testimony(model.case)[group].logged("not-open", "not-open-task"):
         yield by_admin(f"Open queue {queue} with `vcctl queue operate --action open`", [], 2)
+
+
+def once_editable(model: Ledger, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    """The webhook refuses every edit of a queue that is Closing, so that has to be opened first."""
+    for candidate in candidates:
+        fix = candidate.fix
+        edited = (model.accounts.get(step.target.name) for step in fix.steps if step.target.kind == "Queue")
+        if closing := [
+            account.obj for account in edited if account and account.obj and account.state == "Closing"
+        ]:
+            summary = (
+                f"Open queue {listed(q.name for q in closing)}, and {fix.summary[0].lower()}{fix.summary[1:]}"
+            )
+            steps = [*(edits.open_queue(queue, model.release) for queue in closing), *fix.steps]
+            fix = replace(fix, summary=summary, steps=steps)
+        yield replace(candidate, fix=fix)
 
 
 def _move(group: Group, queues: list[str]) -> Iterator[Candidate]:

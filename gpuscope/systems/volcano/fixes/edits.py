@@ -17,6 +17,7 @@ from gpuscope.systems.common.system import QuotaChange
 from gpuscope.systems.common.workloads import FieldPath
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.model.groups import groups
+from gpuscope.systems.volcano.model.releases import Release
 
 _COLUMNS = {"limit": ("capability",), "guarantee": ("guarantee", "resource"), "deserved": ("deserved",)}
 
@@ -63,8 +64,11 @@ def admit(case: Case, job: Ref) -> Iterator[Step]:
             yield create(body | {"status": {"phase": "Running"}})
 
 
-def open_queue(queue: Obj) -> Step:
+def open_queue(queue: Obj, release: Release) -> Step:
     """The controller owns a Queue's state, and changes it on a Command, as `vcctl queue operate` sends."""
+    if queue.get("status", "state") == "Closing" and not release.has("opens a Closing queue on Command"):
+        # The webhook refuses the controller's own update, and does not watch the status.
+        return set_fields(queue, {("status", "state"): "Open"})
     target = {"apiVersion": queue.api_version, "kind": "Queue", "name": queue.name}
     body = {
         "apiVersion": f"{names.BUS}/v1alpha1",

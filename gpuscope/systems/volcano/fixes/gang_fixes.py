@@ -19,6 +19,7 @@ from gpuscope.systems.kube.cluster import Ints
 from gpuscope.systems.kube.nodegate.cluster_fixes import fewest, new_node, stays
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.fixes import edits
+from gpuscope.systems.volcano.fixes.activation import once_editable
 from gpuscope.systems.volcano.model import jobs, vectors
 from gpuscope.systems.volcano.model.groups import Group
 from gpuscope.systems.volcano.model.ledger import Ledger
@@ -46,7 +47,7 @@ def gang_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
     elif finding.code == "invalid-request" and group.job:
         yield from _match_replicas(group.job)
     elif finding.code == "node-affinity":
-        yield from _widen_node_groups(ledger(case), gang)
+        yield from once_editable(ledger(case), _widen_node_groups(ledger(case), gang))
     elif finding.code == "gang-unsatisfied" and sum(pods.count for pods in group.waiting) < group.needed:
         yield from _lower_minimum(group, int(finding.numbers.get("limit", 0)))
     elif finding.code == "gang-unsatisfied" and gang.now.outcome == "impossible":

@@ -14,7 +14,7 @@ from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.workloads.owners import owners
 from gpuscope.systems.volcano import names
 from gpuscope.systems.volcano.fixes import edits
-from gpuscope.systems.volcano.fixes.activation import activate
+from gpuscope.systems.volcano.fixes.activation import activate, once_editable
 from gpuscope.systems.volcano.fixes.edits import by_admin
 from gpuscope.systems.volcano.fixes.gang_fixes import more_nodes_for
 from gpuscope.systems.volcano.model import vectors
@@ -47,9 +47,9 @@ def queue_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
     elif finding.code == "quota-held-idle":
         yield from _remove(case, [group], "")
     elif refusal := _refusal_behind(model, group, finding):
-        yield from _raise_capability(model, group, refusal)
-        yield from _lower_guarantees(model, group, refusal)
-        yield from _raise_weight(model, group, refusal)
+        yield from once_editable(model, _raise_capability(model, group, refusal))
+        yield from once_editable(model, _lower_guarantees(model, group, refusal))
+        yield from once_editable(model, _raise_weight(model, group, refusal))
         yield from _remove_idle(model, refusal)
         yield from _grow_cluster(model, group, refusal)
 

@@ -23,6 +23,7 @@ Trait = Literal[
     "reserves each task's minimum first",
     "reads group-min-member",
     "protects the root queue",
+    "opens a Closing queue on Command",
 ]
 
 
@@ -51,6 +52,7 @@ _TRAITS: dict[Trait, tuple[tuple[Version, Version], ...]] = {
     "reserves each task's minimum first": (((1, 10, 0, 0), LAST),),
     "reads group-min-member": (((1, 12, 0, 0), LAST),),
     "protects the root queue": (((1, 14, 2, 0), LAST),),
+    "opens a Closing queue on Command": (((1, 11, 0, 0), LAST),),
 }
 
 #: One release for each set of traits, the newest first.
