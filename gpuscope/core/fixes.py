@@ -102,3 +102,5 @@ class Candidate:
     #: 1 edits the job and keeps its size, 2 edits a quota, queue or node, 3 moves other work,
     #: 4 needs new nodes or software, 5 shrinks the job's GPUs.
     disturbance: float = field(default=1)
+    #: False if it counts on something that the model does not show, so that a trial cannot verify it.
+    provable: bool = True

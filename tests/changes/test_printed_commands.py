@@ -32,7 +32,9 @@ def private_spec(gpus, **fields):
 
 def stuck(stage, token, kind, spec, **node_spec):
     stage.add_case(
-        token, node(token, labels={"case": token}, **node_spec), workload(kind, "train", token, 1, spec)
+        token,
+        node(token, labels={"case": token, "sandbox": "yes"}, **node_spec),
+        workload(kind, "train", token, 1, spec),
     )
     return stage.wait_for(
         lambda: [p for p in stage.list("v1", "Pod", token) if p["status"].get("conditions")]
@@ -122,19 +124,21 @@ def test_a_pod_whose_containers_have_changed_since_is_left_alone(stage):
 
 
 @pytest.mark.control_plane
-def test_a_manifest_that_was_never_applied_goes_to_the_context_that_was_read(stage, tmp_path):
-    stage.add_case("fresh", node("fresh", gpus=10, labels={"case": "fresh"}))
+@pytest.mark.parametrize("form", ["yaml", "json"])
+def test_a_manifest_that_was_never_applied_goes_to_the_context_that_was_read(stage, tmp_path, form):
+    stage.add_case(form, node(form, gpus=10, labels={"case": form}))
     manifests = [
         workload("Job", name, None, 1, private_spec(gpus)) for name, gpus in (("a", 0), ("train", 11))
     ]
-    file = tmp_path / "-it's.yaml"
-    file.write_text(yaml.safe_dump_all(manifests), encoding="utf-8")
-    checked = gs.check(file, gs.connect(stage.kubeconfig), namespace="fresh")
+    file = tmp_path / f"-it's.{form}"
+    as_json = "\n".join(json.dumps(manifest, indent=1) for manifest in manifests)
+    file.write_text(as_json if form == "json" else yaml.safe_dump_all(manifests), encoding="utf-8")
+    checked = gs.check(file, gs.connect(stage.kubeconfig), namespace=form)
     command = next(fix.command for fix in checked[0].fixes if fix.diff)
     assert "--context=test" in command
     run(stage, f"unset KUBECONFIG; {command}")
-    assert placed(stage, "fresh")["spec"]["containers"][0]["args"] == PRIVATE["args"]
-    assert [job["metadata"]["name"] for job in stage.list("batch/v1", "Job", "fresh")] == ["train"]
+    assert placed(stage, form)["spec"]["containers"][0]["args"] == PRIVATE["args"]
+    assert [job["metadata"]["name"] for job in stage.list("batch/v1", "Job", form)] == ["train"]
 
 
 @pytest.mark.control_plane

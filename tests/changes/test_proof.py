@@ -48,16 +48,21 @@ def set_up(stage, cases):
     for case in cases:
         stage.create(case.job)
 
+    def was_refused(case):
+        return any(event["reason"] == "FailedCreate" for event in stage.list("v1", "Event", case.token))
+
     def is_judged(case, pods, job=None):
         if not all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in pods):
             return False
         own, in_turn = own_pods(pods), case.options.get("podManagementPolicy") == "OrderedReady"
-        if len(own) == case.replicas or (in_turn and not all(pod["spec"].get("nodeName") for pod in own)):
+        if len(own) >= case.replicas or (in_turn and not all(pod["spec"].get("nodeName") for pod in own)):
             return True
-        return any(event["reason"] == "FailedCreate" for event in stage.list("v1", "Event", case.token))
+        return was_refused(case)
 
     def is_updated(case, pods, job):
-        return job["status"]["observedGeneration"] == job["metadata"]["generation"]
+        if job["status"]["observedGeneration"] < job["metadata"]["generation"]:
+            return False
+        return case.kind != "Deployment" or len(own_pods(pods)) > case.replicas or was_refused(case)
 
     assert [case.token for case in wait_until(stage, cases, is_judged)] == []
     updated = [case for case in cases if case.later]

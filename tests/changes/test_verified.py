@@ -194,3 +194,22 @@ def test_a_cron_job_gets_the_change_that_its_job_needs():
         ("Job", "/spec/template/spec/tolerations"),
         ("CronJob", "/spec/jobTemplate/spec/template/spec/tolerations"),
     ]
+
+
+def half_running(replicas, running):
+    serve = applied(deployment("train", replicas, gpus=4), replicas=len(running))
+    return [serve, *(owned_by(serve, pod(f"train-{n}-x", 4, on=on)) for n, on in enumerate(running))]
+
+
+@pytest.mark.parametrize(("gpus", "verified"), [(4, False), (8, True)])
+def test_a_rollout_that_may_stop_no_pod_needs_room_for_one_more(gpus, verified):
+    found = fixes(node("a"), node("b", gpus, taints=[TAINT]), *half_running(3, ["a", "a", None]))
+    assert (
+        any(fix.verified and fix.summary == f"Tolerate {TAINT['key']}:NoSchedule" for fix in found)
+        is verified
+    )
+
+
+def test_a_stalled_rollout_is_let_stop_an_old_pod():
+    first = fixes(node("a"), *half_running(2, ["a", "a", None]))[0]
+    assert (first.verified, first.patch[-1]["path"]) == (True, "/spec/strategy/rollingUpdate/maxUnavailable")

@@ -28,12 +28,20 @@ def test_every_blocker_has_the_fixes_that_clear_the_whole_job():
     assert all(any("1 more node, because ml/other may go first" in text for text in own) for own in found)
 
 
-def test_a_pod_whose_anti_affinity_repels_the_job_is_stopped():
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("1.29.4", [("Stop ml/shy,", True)]),
+        ("1.34.3", [("Add 1 node l", True), ("Stop ml/shy,", False)]),
+    ],
+)
+def test_a_pod_whose_anti_affinity_repels_the_job_is_stopped_if_the_scheduler_will_notice(version, expected):
     term = {"labelSelector": {}, "topologyKey": ZONE}
     shy = pod("shy", 0, on="b", affinity={"podAntiAffinity": {REQUIRED: [term]}})
-    nodes = [node("a", labels={ZONE: "z"}), node("b", gpus=0, labels={ZONE: "z"})]
-    [[first, *_]] = summaries(*nodes, shy, pod("bystander", 0, on="b"), pod("train"))
-    assert first.startswith("Stop ml/shy, whose anti-affinity keeps it away.")
+    objects = [node("a", labels={ZONE: "z"}), node("b", gpus=0, labels={ZONE: "z"}), shy]
+    objects += [pod("bystander", 0, on="b"), pod("train")]
+    fixes = gs.from_objects(objects, versions={"kubernetes": version}).explain()[0].fixes
+    assert [(fix.summary[:12], fix.verified) for fix in fixes] == expected
 
 
 def test_a_node_is_described_for_a_job_that_no_kind_of_node_suits():

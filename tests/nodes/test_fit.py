@@ -83,7 +83,7 @@ ZONED = [node("a1", labels={ZONE: "a"}), node("a2", labels={ZONE: "a"}), node("b
         ({"topologySpreadConstraints": [spread("x", skew=3)]}, 7),
         ({"topologySpreadConstraints": [spread("x", HOST)]}, 8),
         ({"topologySpreadConstraints": [spread("x"), spread("x", HOST)]}, 5),
-        ({"affinity": {"podAffinity": apart("x", ZONE)["podAntiAffinity"]}}, 16),
+        ({"affinity": {"podAffinity": apart("x", ZONE)["podAntiAffinity"]}}, 2),
     ],
 )
 def test_how_many_fit_equals_placing_them_one_by_one(spec, expected):
@@ -91,7 +91,7 @@ def test_how_many_fit_equals_placing_them_one_by_one(spec, expected):
     assert gs.from_objects(ZONED).how_many_fit(wanted) == expected
     placed = []
     while nodes := gs.from_objects([*ZONED, *placed]).fit(wanted).nodes:
-        placed.append(pod(f"p{len(placed)}", gpus=1, on=nodes[0], labels={"app": "x"}, **spec))
+        placed.append(pod(f"p{len(placed)}", gpus=1, on=nodes[-1], labels={"app": "x"}, **spec))
     assert len(placed) == expected
 
 

@@ -55,3 +55,7 @@ def test_pods_that_wait_and_pods_still_to_be_created_count_together():
     waits["metadata"]["labels"] = {"app": "train"}
     found = gs.from_objects([node("a"), serve, waits]).explain("train")
     assert [f.summary[:29] for f in found if f.code == "pod-topology"] == ["Only 1 of the 2 waiting pods "]
+
+
+def test_a_template_that_names_its_node_passes_the_scheduler_by():
+    assert verdict(node("a", unschedulable=True), deployment("train", 1, nodeName="a")) == "clear"

@@ -99,6 +99,13 @@ def too_many(case, rng):
     case.replicas = sum(_gpus(each) // 4 for each in case.nodes) + 1
 
 
+def stalled_rollout(case, rng):
+    too_many(case, rng)
+    case.replicas -= 1
+    case.options["strategy"] = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    case.later = {"spec": {"template": {"metadata": {"annotations": {"restarted": "yes"}}}}}
+
+
 def ports(case, rng):
     case.spec["containers"][0]["ports"] = [{"containerPort": 8000, "hostPort": 8000}]
     for each in case.nodes[max(case.replicas - 2, 0) :] or case.nodes:
@@ -190,7 +197,16 @@ def causes_for(kind):
     return [
         [taint, cordon, each_node_differently],
         [selector, affinity, *[earlier_template] * 2 * (kind == "StatefulSet")],
-        [size, resource_name, full, fragmentation, no_cpu, rival, *[too_many] * owned],
+        [
+            size,
+            resource_name,
+            full,
+            fragmentation,
+            no_cpu,
+            rival,
+            *[too_many] * owned,
+            *[stalled_rollout] * 2 * (kind == "Deployment"),
+        ],
         [ports, spread, beside_absent_pod, repelled, *[apart] * owned],
         [gate, volume_elsewhere, claim_name],
         *[[gpu_quota, other_quota], [limit_range, absent_class]] * owned,

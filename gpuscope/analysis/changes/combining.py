@@ -23,7 +23,9 @@ def stacked(first: Candidate, second: Candidate) -> Candidate:
         "cluster admin" if "cluster admin" in (first.fix.actor, second.fix.actor) else "job owner",
         list(dict.fromkeys([*first.fix.affects, *second.fix.affects])),
     )
-    return Candidate(fix, max(first.disturbance, second.disturbance) + 0.1)
+    return Candidate(
+        fix, max(first.disturbance, second.disturbance) + 0.1, first.provable and second.provable
+    )
 
 
 def raised_further(candidate: Candidate, other: Candidate) -> Candidate | None:

@@ -85,9 +85,14 @@ class _Writer:
 
     def _submit(self, obj: Obj, changes: Sequence[Difference]) -> str | None:
         """Send the manifest's own lines, patched. The file stays as it is."""
-        if obj.text is None or obj.line is None or not Path(obj.source).is_file():
+        # It brings in PyYAML, which advice on a pasted event has no use for.
+        from gpuscope.analysis.changes.manifest_files import locate, read_lines
+
+        found = locate(obj, read_lines(obj.source) or ()) if Path(obj.source).is_file() else None
+        if found is None or found[1]:  # kubectl would patch every item of a List
             return None
-        lines = f"{obj.line},{obj.line + obj.text.count(chr(10)) - 1}p"
+        document = found[0]
+        lines = f"{document.first + 1},{document.first + document.text.count(chr(10))}p"
         verb = "apply" if obj.get("metadata", "name") else "create"
         read = f"sed -n {lines} < {shlex.quote(obj.source)}"
         send = self.kubectl(verb, "-f", "-", namespace=obj.namespace)

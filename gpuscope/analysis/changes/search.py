@@ -22,14 +22,15 @@ from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Candidate, Fix, Step
 from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
+from gpuscope.systems.kube.nodegate.rollouts import stop_old_pod_first
 
 _MOST_CANDIDATES = 10
 _MOST_STACKED = 4
 #: Trials for one candidate, with all that is stacked on it.
 _MOST_TRIALS = 8
 _MORE_NODES = (1, 2, 3, 7, 15)
-#: The disturbance from which it is worth looking further.
-_NEW_NODES = 4
+#: Levels of `Candidate.disturbance`.
+_NEW_NODES, _SHRINKS = 4, 5
 
 
 def search_fixes(case: Case, finding: Finding) -> list[Fix]:
@@ -132,14 +133,20 @@ class _Attempt:
         """The candidate with its outcome, or None if it makes no difference."""
         outcome = self._outcome(candidate)
         after = outcome.diagnosis
-        if outcome.rivals or (_is_crowded(after) and new_nodes(candidate)):
+        if outcome.rivals or (_needs_more_room(outcome) and new_nodes(candidate)):
             return self._enough_for_all(candidate, outcome)
+        if outcome.surging:
+            both = stacked(candidate, stop_old_pod_first(outcome.surging.ref, outcome.surging))
+            if self._can_try(both) and self._outcome(both).proven:
+                return amended(both, verified=both.provable)
         if not after.blockers:
-            return amended(candidate, verified=outcome.proven)
+            return amended(candidate, verified=outcome.proven and candidate.provable)
         if _causes(after) >= _causes(before):
             return None
         unproven = None
         for following in _candidates(outcome.case, after.blockers[0]) if depth < _MOST_STACKED else ():
+            if new_nodes(candidate) and following.disturbance >= _SHRINKS:
+                break  # the nodes were counted for the whole job
             both = stacked(candidate, following)
             deeper = (
                 self._try(both, after, depth + 1) if following.fix.steps and self._can_try(both) else None
@@ -153,7 +160,7 @@ class _Attempt:
         """More of the same, so that it does not matter who goes first."""
         rivals, latest, more = outcome.rivals, outcome, iter(_MORE_NODES)
         raised, added = candidate, 0
-        while not are_too_many(latest.rivals) and (latest.rivals or _is_crowded(latest.diagnosis)):
+        while not are_too_many(latest.rivals) and (latest.rivals or _needs_more_room(latest)):
             if higher := _higher_limit(raised, latest):
                 raised = higher
             elif not (new_nodes(candidate) and (added := next(more, 0))):
@@ -163,15 +170,15 @@ class _Attempt:
                 break
             if (latest := self._outcome(larger)).proven:
                 why = f"because {in_words(rivals)} may go first" if rivals else "so that all its pods fit"
-                return amended(larger, summary=f"{larger.fix.summary}, {why}", verified=True)
+                return amended(larger, summary=f"{larger.fix.summary}, {why}", verified=larger.provable)
         risk = f"{in_words(rivals)} may take it first" if rivals else "its pods may not all fit at once"
         return amended(candidate, summary=f"{candidate.fix.summary}; but {risk}")
 
 
-def _is_crowded(diagnosis: Diagnosis) -> bool:
-    """Each of its pods fits, though perhaps not all together."""
-    warned = any(found.code == "insufficient-resource" for found in diagnosis.findings)
-    return warned and diagnosis.verdict == "undetermined"
+def _needs_more_room(outcome: Outcome) -> bool:
+    """Each of its pods fits, though perhaps not all together, or not with the one that a rollout adds."""
+    warned = any(found.code == "insufficient-resource" for found in outcome.diagnosis.findings)
+    return bool(outcome.surging) or (warned and outcome.diagnosis.verdict == "undetermined")
 
 
 def _higher_limit(candidate: Candidate, outcome: Outcome) -> Candidate | None:

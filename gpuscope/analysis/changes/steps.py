@@ -22,7 +22,7 @@ from gpuscope.systems.kube.admission.defaults import runtime_selector
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.fields import mapping
 from gpuscope.systems.kube.workloads.owners import owners
-from gpuscope.systems.kube.workloads.roles import keeps_old_pods
+from gpuscope.systems.kube.workloads.roles import keeps_old_pods, roles
 
 SOURCE = "<what-if>"
 
@@ -74,6 +74,13 @@ def _followers(case: Case, obj: Obj, new: Obj | None) -> Iterable[Obj]:
     subjects = {pods.subject for pods in waiting(case) if pods.editable is obj}
     groups = (case.objects.get(ref) for subject in subjects for ref in owners(case).groups(subject))
     rolling = changed_roles(case, obj, changes) if obj.kind in ROLLED_OUT else []
+    # A rollout that had stalled goes on once it may stop a pod first.
+    rolling = rolling or [
+        role
+        for role in roles(case).get(obj.ref, ())
+        if len(role.pods) > role.wanted
+        and keeps_old_pods(obj, role.wanted) > keeps_old_pods(new, role.wanted)
+    ]
     recreates = new.get("spec", "strategy", "type") == "Recreate"
     is_short = {r: not recreates and sum(bool(pod.node) for pod in r.pods) < r.wanted for r in rolling}
     replaced = [

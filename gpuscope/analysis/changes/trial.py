@@ -13,7 +13,7 @@ from gpuscope.analysis.changes.rivals import after_rivals, are_too_many
 from gpuscope.analysis.changes.steps import apply_steps, target_of, unbound
 from gpuscope.analysis.gates import Diagnosis, diagnose, diagnose_job
 from gpuscope.core.findings import Finding
-from gpuscope.core.fixes import Step, create
+from gpuscope.core.fixes import Step, create, set_fields
 from gpuscope.core.objects import Obj
 from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
@@ -22,7 +22,7 @@ from gpuscope.systems.kube.fit import copies_per_node
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.heads import Head
-from gpuscope.systems.kube.workloads.roles import Role
+from gpuscope.systems.kube.workloads.roles import Role, keeps_old_pods, roles
 
 #: The scheduler sees something that the model does not.
 _BLIND_SPOTS = ("model-disagrees", "other-refusal")
@@ -34,6 +34,8 @@ class Outcome(NamedTuple):
     #: The job passes alone, but these other waiting jobs may take what the steps give it.
     rivals: Sequence[Ref] = ()
     proven: bool = False
+    #: The job passes, but for the one pod more that this Deployment's rollout needs.
+    surging: Obj | None = None
 
 
 class Trials:
@@ -65,12 +67,18 @@ class Trials:
         kept = [step for step in steps if step.target not in gone]
         changed = list(self._new_templates(steps))
         rollouts = [role.pods for role in changed if any(pod.node for pod in role.pods)]
-        outcome = self._judged(self.case, [*kept, *(unbound(pod.obj) for pod in returning)])
+        at_once = [*kept, *(unbound(pod.obj) for pod in returning)]
+        outcome = self._judged(self.case, at_once)
         if outcome.diagnosis.verdict != "clear":
             return outcome
-        for stage in (_while_old_pods_stay(self.case, rollouts), _once_old_pods_end(outcome.case, rollouts)):
+        surge = _with_a_surge(outcome.case, changed)
+        for stage in (
+            _while_old_pods_stay(self.case, rollouts),
+            _once_old_pods_end(outcome.case, rollouts),
+            surge,
+        ):
             if stage and (staged := self._judged(outcome.case, stage)).diagnosis.verdict != "clear":
-                return staged
+                return staged._replace(surging=target_of(outcome.case, surge[0]) if stage is surge else None)
         settled = _moved_elsewhere(outcome.case, returning)
         contest = after_rivals(settled, self.job, self._still_blocked(steps))
         if are_too_many(contest.rivals):
@@ -82,7 +90,22 @@ class Trials:
         if not contest.complete:
             return outcome._replace(rivals=contest.rivals)
         held_back = any(lifecycle.holds_back_template(role.workload) for role in changed)
-        return outcome._replace(proven=self.can_prove and not held_back)
+        proven = self.can_prove and not held_back and self._outlasts_old_pods(at_once, changed)
+        return outcome._replace(proven=proven)
+
+    def _outlasts_old_pods(self, steps: Sequence[Step], changed: Sequence[Role]) -> bool:
+        """A Deployment's stuck pods stay during its rollout, and take what the other steps give."""
+        rolled = {role.workload.target for role in changed if role.workload.kind == "Deployment"}
+        others = [step for step in steps if step.target not in rolled]
+        if not (rolled and others):
+            return True
+        early = apply_steps(self.case, others)
+        old = [pods for pods in waiting(early) if pods.editable.target in rolled]
+        refused = diagnose_job(apply_steps(early, (), only=self.job), self.job).blockers
+        old = [pods for pods in old if pods.members or not any(f.gate == "admission" for f in refused)]
+        if not any(Weighing(early, pods).fit.feasible.any() for pods in old):
+            return True
+        return Trials(started(early, old), self.job).run([s for s in steps if s.target in rolled]).proven
 
     def _still_blocked(self, steps: Sequence[Step]) -> set[Ref]:
         """A change to the job alone lets no other job through."""
@@ -121,6 +144,17 @@ def _while_old_pods_stay(case: Case, rollouts: Sequence[Sequence[Head]]) -> list
 
 def _stand_in(pod: Obj) -> Step:
     return create(pod.body | {"metadata": {"name": f"{pod.name}-old", "namespace": pod.namespace}})
+
+
+def _with_a_surge(case: Case, changed: Sequence[Role]) -> list[Step]:
+    """A rollout that may stop no pod needs one more than its replicas, until the last old one has gone."""
+    steps = []
+    for role in (role for old in changed for role in roles(case).get(old.workload.ref, ())):
+        running = sum(bool(pod.node) for pod in role.pods)
+        more = role.wanted + 1 - running - (role.missing or 0)
+        if running and more > 0 and keeps_old_pods(role.workload, role.wanted):
+            steps.append(set_fields(role.workload, {("spec", "replicas"): role.wanted + more}))
+    return steps
 
 
 def _once_old_pods_end(case: Case, rollouts: Sequence[Sequence[Head]]) -> list[Step]:

@@ -71,7 +71,9 @@ class Case:
 
 def original(case: Case) -> Case:
     """The case before any what-if."""
-    return original(case.before) if case.before else case
+    while case.before:
+        case = case.before
+    return case
 
 
 def derived(*kinds: str) -> Callable[[Callable[[Case], T]], Callable[[Case], T]]:

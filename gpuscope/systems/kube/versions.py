@@ -41,6 +41,8 @@ class Behaviour:
     spread_counts_whole_domain: bool = False
     #: The preemption sentence tells a node that is too small from one that is too full.
     tells_small_from_full: bool = True
+    #: It tries a pod again as soon as one whose anti-affinity repelled it is deleted.
+    wakes_repelled_pods: bool = False
 
 
 _START: Release = (0, 0, 0)
@@ -48,6 +50,7 @@ _OLD_TAINT = "node(s) had taint {{{key}: {value}}}, that the pod didn't tolerate
 
 #: From a release up to, but not including, another. Later rows win.
 _DIFFERENCES: tuple[tuple[Release, Release, dict[str, object]], ...] = (
+    ((1, 36, 0), (2, 0, 0), {"wakes_repelled_pods": True}),
     (_START, (1, 34, 0), {
         "taint_reason": "node(s) had untolerated taint {{{key}: {value}}}",
         "counts_sidecar_ports": False,
@@ -57,7 +60,7 @@ _DIFFERENCES: tuple[tuple[Release, Release, dict[str, object]], ...] = (
         "volume_affinity_reason": "node(s) had volume node affinity conflict",
         "counts_resizes": False,
     }),
-    (_START, (1, 32, 0), {"narrowed_reason": None}),
+    (_START, (1, 32, 0), {"narrowed_reason": None, "wakes_repelled_pods": True}),
     ((1, 27, 0), (1, 31, 0), {"narrows_by_volume": True}),
     (_START, (1, 30, 0), {"fails_on_missing_node": True}),
     (_START, (1, 27, 0), {"checks_zero_requests": True, "empty_spread_selector_matches": True}),

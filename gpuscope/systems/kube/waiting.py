@@ -37,11 +37,24 @@ def waiting(case: Case) -> list[PodSet]:
             chain = owners(case).chain_of(pod)
             key = (chain[-1], _role_of(case, chain, pod), _shape(pod.obj)) if chain else pod.obj
             alike.setdefault(key, []).append(pod)
-    lacking = (role for own in roles(case).values() for role in own if role.missing)
     return [
         *(_as_before(case, pods) or _existing(case, pods) for pods in alike.values()),
-        *(pods for role in lacking for pods in _wanted(case, role)),
+        *(pods for sets in _unborn(case).values() for pods in sets),
     ]
+
+
+@derived()
+def _unborn(case: Case) -> dict[Role, list[PodSet]]:
+    """A what-if on pods alone leaves other workloads wanting what they did, but for a DaemonSet."""
+    before = case.before
+    kinds = {*case.objects.by_kind, *before.objects.by_kind} - {"Pod"} if before else ()
+    earlier = _unborn(before) if before and case.unchanged(*kinds) else {}
+    return {
+        role: (role.template.replicas is not None and earlier.get(role)) or list(_wanted(case, role))
+        for own in roles(case).values()
+        for role in own
+        if role.missing
+    }
 
 
 @derived()

@@ -239,7 +239,7 @@ def _terms_of_others(cluster: Cluster) -> dict[tuple[str, str] | None, dict[Term
     return found
 
 
-def _repelled_by_others(probe: Probe) -> Iterator[tuple[Term, Mask]]:
+def repelled_by_others(probe: Probe) -> Iterator[tuple[Term, Mask]]:
     if filed := _terms_of_others(probe.cluster):
         labels = [(key, text(value)) for key, value in probe.labels.items()]
         for label in (None, (NAMESPACE, probe.namespace), *labels):
@@ -252,7 +252,7 @@ def repelling_pods(probe: Probe, nodes: Mask) -> list[int]:
     """The bound pods whose anti-affinity keeps this one off any of these nodes."""
     cluster, pods = probe.cluster, probe.cluster.pods
     around = probe.nodes.none()
-    for term, near in _repelled_by_others(probe):
+    for term, near in repelled_by_others(probe):
         around |= _near(cluster, term.key, (nodes & near).astype(np.int64))
 
     def repels(pod: int) -> bool:
@@ -292,7 +292,7 @@ def inter_pod_affinity(probe: Probe) -> Iterator[Answer]:
         detail = f"It may not share a {term.key} with a pod that has {term}."
         yield Refusal("pod-topology", "node(s) didn't match pod anti-affinity rules", near, detail=detail)
         passing = passing & ~near
-    for term, near in _repelled_by_others(probe):
+    for term, near in repelled_by_others(probe):
         detail = f"Running pods will not share a {term.key} with a pod that has {term}."
         reason = "node(s) didn't satisfy existing pods anti-affinity rules"
         yield Refusal("pod-topology", reason, passing & near, detail=detail)

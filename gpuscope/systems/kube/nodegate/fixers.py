@@ -10,7 +10,7 @@ from gpuscope.core.resources import is_extended
 from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.nodegate import cluster_fixes, job_fixes, new_nodes, rollouts
-from gpuscope.systems.kube.nodegate.openings import openings
+from gpuscope.systems.kube.nodegate.openings import openings, stop_repellers
 from gpuscope.systems.kube.nodegate.shortage import amount
 from gpuscope.systems.kube.nodegate.tally import SHORTAGE_CODES
 from gpuscope.systems.kube.nodegate.weighing import PLACEMENT_CODES, Weighing, weighing_for
@@ -35,8 +35,8 @@ def node_fixes(case: Case, finding: Finding) -> Iterator[Candidate]:
         return
     weighing = weighing_for(case, finding)
     modelled = list(_modelled(weighing, finding)) if weighing and len(weighing.nodes) else []
-    if weighing and finding.code in SHORTAGE_CODES[2:] and rollouts.old_pod(weighing):
-        yield Candidate(rollouts.stop_old_pod_first(weighing), 1)
+    if weighing and finding.code in (*SHORTAGE_CODES[2:], "pod-topology") and rollouts.old_pod(weighing):
+        yield rollouts.stop_old_pod_first(finding.subject, case.objects.get(finding.subject))
     yield from rollouts.delete_outdated(weighing) if weighing else ()
     yield from modelled
     if weighing and finding.code == "resource-not-advertised" and (advice := _too_large_as_well(weighing)):
@@ -57,6 +57,7 @@ def _modelled(weighing: Weighing, finding: Finding) -> Iterator[Candidate]:
         yield from job_fixes.fewer_selectors(weighing)
     elif finding.code == "pod-topology":
         yield from job_fixes.softer_topology(weighing)
+        yield from stop_repellers(weighing)
     elif finding.code == "resource-not-advertised":
         yield from job_fixes.other_resource_names(weighing, finding.resources)
     elif finding.code != "node-taint":

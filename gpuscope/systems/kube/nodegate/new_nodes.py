@@ -15,6 +15,7 @@ from gpuscope.systems.kube.cluster.labels import Requirement, selects
 from gpuscope.systems.kube.cluster.nodes import HOSTNAME, gpu_model
 from gpuscope.systems.kube.fit.placement import untolerated
 from gpuscope.systems.kube.fit.probe import Supply
+from gpuscope.systems.kube.fit.topology import repelled_by_others
 from gpuscope.systems.kube.fit.volumes import labels_near_volumes
 from gpuscope.systems.kube.nodegate import edits
 from gpuscope.systems.kube.nodegate.cluster_fixes import MOST_STEPS, new_node, one_to_a_node, stays, unplaced
@@ -69,7 +70,11 @@ def add_unlike_nodes(weighing: Weighing) -> Iterator[Candidate]:
     own = nodes.records[model].labels
     if (matching := _labels_for([c.part for c in way if not c.on_name], own | near_volumes)) is None:
         return
-    labels = {key: value for key, value in {**near_volumes, **matching}.items() if own.get(key) != value}
+    crowded = (term.key for term, near in repelled_by_others(fit.probe) if near[model])
+    elsewhere = {key: f"{own[key][:59]}-new" for key in crowded if key != HOSTNAME}
+    labels = {
+        k: value for k, value in {**elsewhere, **near_volumes, **matching}.items() if own.get(k) != value
+    }
     hint = f" (if a node has the hardware for {listed(nowhere)}, run its device plugin instead)"
     fix = _added(weighing, model, labels).fix
     summary, pins = fix.summary + hint * bool(nowhere), list(filter(_names_a_node, way))

@@ -49,6 +49,11 @@ def openings(weighing: Weighing) -> Iterator[Candidate]:
         yield from _opening(weighing, nodes)
 
 
+def stop_repellers(weighing: Weighing) -> Iterator[Candidate]:
+    if weighing.fit.failed("InterPodAffinity").any():
+        yield from (candidate for candidate in openings(weighing) if candidate.fix.affects)
+
+
 def _nearest_first(weighing: Weighing) -> Ints:
     """The nodes that a change could open, by how much is wrong with each."""
     fit, nodes = weighing.fit, weighing.nodes
@@ -89,8 +94,11 @@ def _opening(weighing: Weighing, nodes: Mask) -> Iterator[Candidate]:
     if steps:
         summary = ", and ".join(said)
         actor: Actor = "cluster admin" if reopened or evicted else "job owner"
+        asleep = bool(weighing.pods.members) and len(steps) == len(evicted)
+        asleep &= not state.behaviour.wakes_repelled_pods
+        summary += " (the scheduler may take 5 minutes to notice)" if asleep else ""
         fix = Fix(summary[0].upper() + summary[1:], steps, actor, names)
-        yield Candidate(fix, 3.6 if evicted else 2.1 if reopened else 1.9)
+        yield Candidate(fix, 3.6 if evicted else 2.1 if reopened else 1.9, provable=not asleep)
 
 
 def _on_node_rules(weighing: Weighing, nodes: Mask) -> Iterator[tuple[str, edits.Changes]]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuscope.core.fixes import Candidate, Fix, Step
+from gpuscope.core.fixes import Candidate, Fix, Step, set_fields
+from gpuscope.core.objects import Obj
+from gpuscope.core.refs import Ref
 from gpuscope.core.wording import kubectl, listed
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.workloads.fields import number
@@ -41,10 +43,15 @@ def deadlock(weighing: Weighing) -> str | None:
     )
 
 
-def stop_old_pod_first(weighing: Weighing) -> Fix:
-    job = weighing.pods.subject
-    command = kubectl("patch", "deployment", job.name, "-p", _STOP_FIRST, namespace=job.namespace)
-    return Fix(f"Let the rollout of {job.name} stop an old pod first, with a gap in service", command=command)
+def stop_old_pod_first(job: Ref, deployment: Obj | None) -> Candidate:
+    summary = f"Let the rollout of {job.name} stop an old pod first, with a gap in service"
+    if deployment is None or deployment.partial:
+        command = kubectl("patch", "deployment", job.name, "-p", _STOP_FIRST, namespace=job.namespace)
+        return Candidate(Fix(summary, command=command))
+    at = ("spec", "strategy", "rollingUpdate")
+    return Candidate(
+        Fix(summary, [set_fields(deployment, {(*at, "maxSurge"): 0, (*at, "maxUnavailable"): 1})])
+    )
 
 
 def delete_outdated(weighing: Weighing) -> Iterator[Candidate]:

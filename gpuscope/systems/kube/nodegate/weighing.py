@@ -50,7 +50,10 @@ class Exclusion:
 def _as_scheduled(case: Case, pods: PodSet) -> Json:
     """The pod with the tolerations that a queue will add when it admits it."""
     adders = (system.added_tolerations for system in case.systems if system.added_tolerations)
-    if not (added := [toleration for add in adders for toleration in add(case, pods)]):
+    added = [toleration for add in adders for toleration in add(case, pods)]
+    if dig(pods.pod, "spec", "nodeName") and not pods.members:
+        added.append({"operator": "Exists", "effect": "NoSchedule"})  # no scheduler sees it
+    if not added:
         return pods.pod
     spec = pods.pod.get("spec") or {}
     return pods.pod | {"spec": spec | {"tolerations": [*(spec.get("tolerations") or ()), *added]}}

@@ -37,8 +37,11 @@ class Owners:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._workload_kinds = sorted({kind for system in case.systems for _, kind in system.expanders})
-        self._before = owners(case.before) if case.before else None
-        self._chains: dict[Ref, tuple[Ref, ...]] = dict(self._before._chains) if self._before else {}
+        before = owners(case.before) if case.before else None
+        self._chains: dict[Ref, tuple[Ref, ...]] = dict(before._chains) if before else {}
+        #: Those of the case before any what-if, and of each what-if since.
+        self._first: Owners = before._first if before else self
+        self._changes: tuple[Owners, ...] = (*before._changes, self) if before else ()
 
     def chain(self, ref: Ref) -> tuple[Ref, ...]:
         """The object, its owner, and so on up to the top."""
@@ -60,15 +63,14 @@ class Owners:
     def pods(self, ref: Ref) -> list[Head]:
         """The pods below an owner, at any depth and in any phase."""
         ref = self._resolved(ref)
-        if self._before and ref not in self.disturbed:
-            return self._before.pods(ref)
-        if self._before:
-            came, went = pod_changes(self._case)
+        groups = self._first._positions.get(self._first._resolved(ref))
+        found = heads_at(pods(self._first._case), np.concatenate(groups)) if groups else []
+        for later in (later for later in self._changes if ref in later.disturbed):
+            came, went = pod_changes(later._case)
             gone = {pod.obj for pod in went}
-            kept = [pod for pod in self._before.pods(ref) if pod.obj not in gone]
-            return kept + [pod for pod in came if ref in self.chain_of(pod)]
-        groups = self._positions.get(ref)
-        return heads_at(pods(self._case), np.concatenate(groups)) if groups else []
+            found = [pod for pod in found if pod.obj not in gone]
+            found += [pod for pod in came if ref in later.chain_of(pod)]
+        return found
 
     @cached_property
     def disturbed(self) -> set[Ref]:
@@ -82,10 +84,9 @@ class Owners:
 
     def between(self, ref: Ref) -> list[Ref]:
         """What is below an owner, but for its pods: ReplicaSets, Jobs, PodGroups, Kueue's Workloads."""
-        if self._before:
-            before = self._before
-            return [child for child in before.between(ref) if self._has(child) or not before._has(child)]
-        return list(self._between.get(self._resolved(ref), ()))
+        first = self._first
+        children = first._between.get(first._resolved(ref), ())
+        return [child for child in children if self._has(child) or not first._has(child)]
 
     def _has(self, ref: Ref) -> bool:
         return self._case.objects.get(ref) is not None

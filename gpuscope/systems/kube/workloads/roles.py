@@ -129,6 +129,8 @@ def _missing(case: Case, workload: Obj, template: PodTemplate, wanted: int, seen
     if (earlier := _earlier(case, workload, template)) is not None:
         # Status counters are stale after a what-if: carry the shortfall over, by what has changed.
         carried = (earlier.missing or 0) + wanted - earlier.wanted + len(earlier.pods) - seen
+        if workload.kind == "Deployment":  # its pods may have included a surge
+            carried = min(carried, wanted + keeps_old_pods(workload, wanted) * bool(seen) - seen)
         return max(carried, int(_must_surge(workload, wanted, earlier.template, template)))
     covered = case.facts.covers("Pod", workload.namespace)
     if workload.proposal:
