@@ -45,8 +45,11 @@ def test_a_pod_whose_anti_affinity_repels_the_job_is_stopped_if_the_scheduler_wi
 
 
 def test_a_node_is_described_for_a_job_that_no_kind_of_node_suits():
-    [[only]] = summaries(node("a"), asking({GPU: "1", "rdma/hca": "1"}))
-    assert only.startswith("Add 1 node like a, but with 1 rdma/hca allocatable (if a node has the hardware")
+    fixes = gs.from_objects([node("a"), asking({GPU: "1", "rdma/hca": "1"})]).explain()[0].fixes
+    assert [(fix.summary[:34], fix.verified) for fix in fixes] == [
+        ("Run the device plugin for rdma/hca", False),
+        ("Add 1 node like a, but with 1 rdma", True),
+    ]
 
 
 def test_no_node_is_added_for_hardware_that_a_node_lists():

@@ -15,7 +15,8 @@ def verified(*objects):
 def test_a_toleration_for_a_healthy_node_only():
     assert verified(node("a", taints=["team"]), pod("p")) == ["Tolerate team:NoSchedule"]
     for taint in ("node.kubernetes.io/unreachable", "node-role.kubernetes.io/control-plane"):
-        assert not any(fix.steps for fix in explain(node("a", taints=[taint]), pod("p"))[0].fixes)
+        fixes = explain(node("a", taints=[taint]), pod("p"))[0].fixes
+        assert [[step.action for step in fix.steps] for fix in fixes] == [[], ["create"]]
 
 
 def test_uncordon():

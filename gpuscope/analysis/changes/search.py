@@ -48,12 +48,20 @@ def _search(case: Case, finding: Finding) -> list[Fix]:
         trials = case.memo.setdefault((Trials, refs_of(finding)), Trials(case, refs_of(finding)))
         candidates = _candidates(case, finding) or _borrowed(case, finding)
         tried = list(filter(None, (_tried(trials, each) for each in candidates)))
-        tried += _proven_beyond(trials, tried) if finding.severity == "blocker" else ()
-        ranked = sorted(tried, key=lambda c: (not c.fix.verified, bool(c.fix.uncovers), c.disturbance))
+        looks_further = finding.severity == "blocker" and finding.gate != "scale-up"
+        ranked = _ranked(tried, _proven_beyond(trials, tried) if looks_further else [])
         return [_finished(case, fix) for fix in _distinct(case, [candidate.fix for candidate in ranked])]
     except Exception as error:
         report_fault(case, "The search for fixes", error)
         return []
+
+
+def _ranked(own: Sequence[Candidate], further: Sequence[Candidate]) -> list[Candidate]:
+    """Mending a node or its device plugin cannot be tried on the model, but comes before new nodes."""
+    only_nodes = all(len(new_nodes(each)) == len(each.fix.steps) for each in further)
+    is_remedy = further and only_nodes and not any(each.fix.steps for each in own)
+    advice, rest = (own, further) if is_remedy else ((), (*own, *further))
+    return [*advice, *sorted(rest, key=lambda c: (not c.fix.verified, bool(c.fix.uncovers), c.disturbance))]
 
 
 def _tried(trials: Trials, candidate: Candidate) -> Candidate | None:

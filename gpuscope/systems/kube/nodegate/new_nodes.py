@@ -75,12 +75,11 @@ def add_unlike_nodes(weighing: Weighing) -> Iterator[Candidate]:
     labels = {
         k: value for k, value in {**elsewhere, **near_volumes, **matching}.items() if own.get(k) != value
     }
-    hint = f" (if a node has the hardware for {listed(nowhere)}, run its device plugin instead)"
     fix = _added(weighing, model, labels).fix
-    summary, pins = fix.summary + hint * bool(nowhere), list(filter(_names_a_node, way))
+    summary, pins = fix.summary, list(filter(_names_a_node, way))
     unpin = edits.edit(weighing.pods, edits.without_requirements(weighing.pods, [pin.path for pin in pins]))
     summary += f", and stop requiring {listed(str(pin.part) for pin in pins)}" if unpin else ""
-    yield Candidate(Fix(summary, [*fix.steps, *filter(None, [unpin])], fix.actor), 4.4)
+    yield Candidate(Fix(summary, [*fix.steps, *filter(None, [unpin])], fix.actor), 4.55 if nowhere else 4.4)
 
 
 def _has_hidden_hardware(weighing: Weighing, resources: Sequence[str]) -> bool:
