@@ -5,7 +5,7 @@ import pytest
 
 import gpuscope as gs
 from gpuscope.systems.kube.nodegate.cluster_fixes import fewest
-from tests.support.build import GPU, node, pod
+from tests.support.build import GPU, applied, deployment, node, owned_by, pod
 from tests.support.stuck_causes import REQUIRED, ZONE
 
 
@@ -93,3 +93,18 @@ def test_the_pods_to_move_are_found_however_little_is_lacking(seed):
     rng = np.random.default_rng(seed)
     held = np.diag(rng.integers(2**30, 2**40, 3))
     assert sorted(fewest(held, rng.integers(1, 9, 3))) == [0, 1, 2]
+
+
+def test_pods_that_keep_apart_by_zone_get_a_new_zone_each():
+    apart = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}, "topologyKey": ZONE}]}}
+    serve = applied(deployment("train", 3, affinity=apart) | {"kind": "ReplicaSet"}, replicas=1)
+    running = owned_by(serve, pod("train-x", on="a", affinity=apart))
+    [found] = summaries(node("a", labels={ZONE: "z"}), serve, running)
+    assert f"Add 2 nodes like a, each in a new {ZONE}" in found
+
+
+def test_a_cordoned_node_is_opened_only_once_a_pod_has_been_moved_off_it():
+    served = owned_by(deployment("serve", 1), pod("served", 2, on="a"))
+    nodes = [node("a", unschedulable=True), node("b", gpus=2)]
+    [moved] = [f for f in gs.from_objects([*nodes, served, pod("train", 8)]).explain()[0].fixes if f.affects]
+    assert moved.command.split(" &&\n") == ["kubectl -n ml delete pods/served", "kubectl uncordon nodes/a"]

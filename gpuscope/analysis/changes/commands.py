@@ -27,7 +27,8 @@ def command_for(case: Case, steps: Sequence[Step]) -> str | None:
     """One shell command that stops at the first failure, or None if kubectl cannot do every step."""
     writer = _Writer(case)
     # A Deployment goes first, or pods of its old template would take what the other steps free.
-    in_order = sorted(steps, key=lambda step: step.target.kind != "Deployment")
+    # A node is opened last, or the pods that are moved off it would come back.
+    in_order = sorted(steps, key=lambda step: {"Deployment": 0, "Node": 2}.get(step.target.kind, 1))
     commands = [writer.command(step) for step in in_order]
     if not commands or None in commands:
         return None

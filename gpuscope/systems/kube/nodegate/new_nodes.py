@@ -15,7 +15,7 @@ from gpuscope.systems.kube.cluster.labels import Requirement, selects
 from gpuscope.systems.kube.cluster.nodes import HOSTNAME, gpu_model
 from gpuscope.systems.kube.fit.placement import untolerated
 from gpuscope.systems.kube.fit.probe import Supply
-from gpuscope.systems.kube.fit.topology import repelled_by_others
+from gpuscope.systems.kube.fit.topology import own_terms, repelled_by_others
 from gpuscope.systems.kube.fit.volumes import labels_near_volumes
 from gpuscope.systems.kube.nodegate import edits
 from gpuscope.systems.kube.nodegate.cluster_fixes import MOST_STEPS, new_node, one_to_a_node, stays, unplaced
@@ -70,12 +70,12 @@ def add_unlike_nodes(weighing: Weighing) -> Iterator[Candidate]:
     own = nodes.records[model].labels
     if (matching := _labels_for([c.part for c in way if not c.on_name], own | near_volumes)) is None:
         return
-    crowded = (term.key for term, near in repelled_by_others(fit.probe) if near[model])
-    elsewhere = {key: f"{own[key][:59]}-new" for key in crowded if key != HOSTNAME}
-    labels = {
-        k: value for k, value in {**elsewhere, **near_volumes, **matching}.items() if own.get(k) != value
-    }
-    fix = _added(weighing, model, labels).fix
+    required = {**near_volumes, **matching}
+    labels = {key: value for key, value in required.items() if own.get(key) != value}
+    keys = [term.key for term, near in repelled_by_others(fit.probe) if near[model]]
+    keys += [term.key for term in own_terms(fit.probe, "podAntiAffinity") if term.selects(fit.probe)]
+    apart = [key for key in dict.fromkeys(keys) if key in own and key not in (HOSTNAME, *required)]
+    fix = _added(weighing, model, labels, apart).fix
     summary, pins = fix.summary, list(filter(_names_a_node, way))
     unpin = edits.edit(weighing.pods, edits.without_requirements(weighing.pods, [pin.path for pin in pins]))
     summary += f", and stop requiring {listed(str(pin.part) for pin in pins)}" if unpin else ""
@@ -116,7 +116,8 @@ def _values_meeting(part: Requirement) -> Sequence[str]:
     return part.values if part.operator == "In" else ()
 
 
-def _added(weighing: Weighing, model: int, labels: Labels) -> Candidate:
+def _added(weighing: Weighing, model: int, labels: Labels, apart: Sequence[str] = ()) -> Candidate:
+    """Each node gets a value of its own for the labels in `apart`."""
     cluster, nodes, supplies = weighing.fit.cluster, weighing.nodes, _asked(weighing)
     daemons = [pod for pod in cluster.pods_on(model).tolist() if stays(cluster, pod)]
     reserved = {s.resource: int(cluster.held(s.resource)[daemons].sum()) for s in supplies}
@@ -133,11 +134,12 @@ def _added(weighing: Weighing, model: int, labels: Labels) -> Candidate:
     summary = f"Add {counted(wanted, 'node')} like {nodes.names[model] or 'the one shown'}"
     summary += f", but with {more} allocatable" * bool(more) + f", labelled {given}" * bool(given)
     summary += f", without {listed(without)}" * bool(without)
+    summary += f", {'each ' * (wanted > 1)}in a new {listed(apart)}" * bool(apart)
 
     stem = nodes.names[model][:50] or "node"
     names = (name for n in count(1) if (name := f"{stem}-new-{n}") not in nodes.position)
     steps = [
-        new_node(cluster, model, name, larger, labels, without=taints)
+        new_node(cluster, model, name, larger, {**labels, **dict.fromkeys(apart, name)}, without=taints)
         for name in islice(names, wanted if wanted <= MOST_STEPS else 0)
     ]
     return Candidate(Fix(summary, steps, "cluster admin"), 4.2 if larger else 4)
