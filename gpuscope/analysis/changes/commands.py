@@ -14,21 +14,25 @@ from gpuscope.analysis.changes.steps import target_of
 from gpuscope.core.fixes import Step
 from gpuscope.core.objects import Json, Obj, api_group
 from gpuscope.core.refs import Target
-from gpuscope.core.wording import kubectl
+from gpuscope.core.wording import kubectl, without_uid
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.defaults import in_namespace
 from gpuscope.systems.kube.workloads.fields import records
 
 _CORDON = ("spec", "unschedulable")
+_GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 _JOB_UID_LABELS = dict.fromkeys(("controller-uid", "batch.kubernetes.io/controller-uid"))
 
 
 def command_for(case: Case, steps: Sequence[Step]) -> str | None:
     """One shell command that stops at the first failure, or None if kubectl cannot do every step."""
-    writer = _Writer(case)
+    writer = _Writer(case, any(map(_opens_queue, steps)))
     # A Deployment goes first, or pods of its old template would take what the other steps free.
     # A node is opened last, or the pods that are moved off it would come back.
-    in_order = sorted(steps, key=lambda step: {"Deployment": 0, "Node": 2}.get(step.target.kind, 1))
+    # A queue that opens would let in any controller's pods from its old template.
+    first = lifecycle.ROLLED_OUT if writer.awaits_queue else ("Deployment",)
+    turns = {**dict.fromkeys(first, 0), "Node": 2}
+    in_order = sorted(steps, key=lambda step: (turns.get(step.target.kind, 1), not _opens_queue(step)))
     commands = [writer.command(step) for step in in_order]
     if not commands or None in commands:
         return None
@@ -39,6 +43,12 @@ def command_for(case: Case, steps: Sequence[Step]) -> str | None:
     # The trap uncordons the nodes even if a step fails.
     undo = shlex.quote(writer.kubectl("uncordon", *cordoned))
     return f"(trap {undo} EXIT;\n{writer.kubectl('cordon', *cordoned)} &&\n{script})"
+
+
+def _opens_queue(step: Step) -> bool:
+    """Until its controller has done that, a job that is created again is refused."""
+    sets_state = any(operation["path"] == "/status/state" for operation in step.patch or ())
+    return step.target.kind in ("Queue", "Command") and (step.action == "create" or sets_state)
 
 
 def _json(value: object) -> str:
@@ -54,8 +64,8 @@ def _patch_options(patch: Json | Sequence[Json]) -> tuple[str, ...]:
 
 
 class _Writer:
-    def __init__(self, case: Case) -> None:
-        self.case = case
+    def __init__(self, case: Case, awaits_queue: bool = False) -> None:
+        self.case, self.awaits_queue = case, awaits_queue
 
     def kubectl(self, *arguments: str, namespace: str | None = None) -> str:
         return kubectl(*self.case.facts.kubectl_options, *arguments, namespace=namespace)
@@ -104,6 +114,9 @@ class _Writer:
             # Kubernetes takes off the taint that goes with a cordon.
             yield self._on(obj.target, "uncordon")
             changes = [change for change in changes if change.path[:2] not in (_CORDON, ("spec", "taints"))]
+        if obj.kind == "Queue" and (state := [change for change in changes if change.path[0] == "status"]):
+            yield self._on(obj.target, "patch", "--subresource=status", *_patch_options(guarded(obj, state)))
+            changes = [change for change in changes if change not in state]
         if not changes:
             return
         unseen = obj.partial or obj.proposal
@@ -129,8 +142,8 @@ class _Writer:
         yield " |\n".join([read, _local(patch), f'{_local(_without_stale_fields(obj))} > "$copy"'])
         waits_for_pods = () if obj.kind == "Pod" else ("--cascade=foreground",)
         replace = f'{self.kubectl("replace", "--force", *waits_for_pods, "-f")} "$copy"'
-        if in_namespace(self.case, "ResourceQuota", obj.namespace):
-            # A quota takes a moment to give back what the old one held.
+        if self.awaits_queue or in_namespace(self.case, "ResourceQuota", obj.namespace):
+            # A quota takes a moment to give back what the old one held, and a queue to open.
             replace = f'{{ {replace} || {{ sleep 5 && {self.kubectl("create", "-f")} "$copy"; }}; }}'
         yield f'{replace} && rm "$copy"'
 
@@ -163,6 +176,9 @@ def _without_stale_fields(obj: Obj) -> Json:
     patch: Json = {"metadata": metadata, "status": None}
     if obj.kind == "Pod":
         patch["spec"] = dict.fromkeys(("priority", "preemptionPolicy", "overhead"))
+        if without_uid(str(obj.get("metadata", "annotations", _GROUP_ANNOTATION))) == "podgroup":
+            # Volcano made that PodGroup for the old pod, and it goes with it.
+            metadata["annotations"] = {_GROUP_ANNOTATION: None}
     elif (obj.group, obj.kind) == ("batch", "Job") and not obj.get("spec", "manualSelector"):
         metadata["labels"] = _JOB_UID_LABELS
         patch["spec"] = {"selector": None, "template": {"metadata": {"labels": _JOB_UID_LABELS}}}

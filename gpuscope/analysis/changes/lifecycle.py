@@ -55,7 +55,8 @@ def changed_roles(case: Case, obj: Obj, changes: Sequence[Difference]) -> list[R
     return [
         role
         for role in roles(case).get(obj.ref, ())
-        if (path := role.template.spec_path) and any(change.path[: len(path)] == path for change in changes)
+        if (path := (role.template.spec_path or ())[:-1])
+        and any(c.path[: len(path)] == path for c in changes)
     ]
 
 
@@ -86,14 +87,23 @@ def owned_objects(case: Case, workload: Obj) -> list[Obj]:
     return [*below, *(pod.obj for pod in owners(case).pods(workload.ref))]
 
 
+def pod_groups(case: Case, owner: Obj) -> list[Obj]:
+    """The PodGroups that Volcano made for a pod or a workload."""
+    found = (case.objects.get(ref, "scheduling.volcano.sh") for ref in owners(case).groups(owner.ref))
+    return [group for group in found if group and group.kind == "PodGroup"]
+
+
 def left_behind(case: Case, workload: Obj, changes: Sequence[Difference]) -> list[Target]:
     """What has to be deleted before a workload makes pods from its changed template."""
     if not changed_roles(case, workload, changes):
         return []
     stuck = stuck_pods(case, workload)
+    groups = pod_groups(case, workload)
     if workload.kind != "Deployment":
-        return [pod.target for pod in stuck]
-    if not in_namespace(case, "ResourceQuota", workload.namespace):
+        # Volcano sized and queued its group by the first pod, and makes another for the next.
+        stale = groups if workload.group == "apps" and stuck else []
+        return [obj.target for obj in (*stale, *stuck)]
+    if not (groups or in_namespace(case, "ResourceQuota", workload.namespace)):
         return []
     # The old pods would hold the quota that the rollout needs.
     sets = dict.fromkeys([*filter(None, (head(pod).owner for pod in stuck)), *_wanting_pods(case, workload)])

@@ -98,6 +98,7 @@ def _near(case: Case, own: Sequence[PodSet], nodes: Mask, leave_out: Collection[
     for pods in waiting(case):
         if (
             pods.subject == first.subject
+            or pods in own
             or pods.subject in leave_out
             or (pods.editable.proposal and not pods.members)
         ):

@@ -10,6 +10,7 @@ from gpuscope.analysis.changes.lifecycle import (
     changed_roles,
     must_be_made_again,
     owned_objects,
+    pod_groups,
     stuck_pods,
 )
 from gpuscope.analysis.changes.patches import differences, patched
@@ -66,9 +67,14 @@ def _readmitted(case: Case, obj: Obj | None, step: Step) -> Obj | None:
 
 def _followers(case: Case, obj: Obj, new: Obj | None) -> Iterable[Obj]:
     """What goes when a workload is deleted, or its pods are made anew from its changed template."""
-    if obj.kind in ("Pod", "Node"):
+    if obj.kind == "Node" or (obj.kind == "Pod" and not case.objects.of("PodGroup")):
         return ()
     changes = list(differences(obj.body, new.body)) if new else []
+    if obj.kind == "Pod":
+        # A pod that only gets or loses its node stays the same pod.
+        edits = [change for change in changes if change.path[-1] not in ("nodeName", "schedulingGates")]
+        is_new = new is None or (new.source != SOURCE and must_be_made_again(obj, edits))
+        return pod_groups(case, obj) if is_new else ()
     if new is None or must_be_made_again(obj, changes):
         return owned_objects(case, obj)
     subjects = {pods.subject for pods in waiting(case) if pods.editable is obj}

@@ -134,7 +134,7 @@ def _was_refused_unseen(case: Case, pods: PodSet) -> bool:
     first = original(case)
     return any(
         cause.basis != "computed"
-        and cause.code != "missing-reference"
+        and cause.code not in ("missing-reference", "queue-inactive")
         and not (cause.refusals[0].rule == "exceeded" and quota_of(first, cause))
         for cause in causes(first).get(pods.subject, ())
     )

@@ -92,7 +92,9 @@ def _denied(found: re.Match[str]) -> Iterator[Refusal]:
     if violations := re.findall(r'"\[denied by ([\w-]{1,80})\]": ?\[\s*"([^"]{1,600})', text):
         text = " ".join(f"{why.rstrip('.')} ({constraint})." for constraint, why in violations)
     if queue := re.search(_UNUSABLE_QUEUE, text):
-        yield Refusal("queue", by=next(filter(None, queue.groups())), text=text)
+        yield Refusal(
+            "queue", by=next(filter(None, queue.groups())), text=text.partition(';", Reason:')[0].rstrip(";")
+        )
     elif re.search(_VALIDATORS, by):
         yield from list(_field_errors(text)) or [Refusal("invalid", text=text[:400])]
     else:
