@@ -213,3 +213,12 @@ def test_a_rollout_that_may_stop_no_pod_needs_room_for_one_more(gpus, verified):
 def test_a_stalled_rollout_is_let_stop_an_old_pod():
     first = fixes(node("a"), *half_running(2, ["a", "a", None]))[0]
     assert (first.verified, first.patch[-1]["path"]) == (True, "/spec/strategy/rollingUpdate/maxUnavailable")
+
+
+def test_a_quota_allows_for_the_surge_of_a_rollout_that_is_under_way():
+    serve = applied(deployment("train", 2, gpus=2), replicas=0)
+    revisions = [
+        deployment(name, pods, gpus=2) | {"kind": "ReplicaSet"} for name, pods in (("a", 1), ("b", 1))
+    ]
+    found = fixes(node("n"), quota(1), serve, *(owned_by(serve, applied(each)) for each in revisions))
+    assert (found[0].verified, found[0].patch[-1]["value"]) == (True, "6")

@@ -97,9 +97,9 @@ def test_the_pods_to_move_are_found_however_little_is_lacking(seed):
 
 def test_pods_that_keep_apart_by_zone_get_a_new_zone_each():
     apart = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}, "topologyKey": ZONE}]}}
-    serve = applied(deployment("train", 3, affinity=apart) | {"kind": "ReplicaSet"}, replicas=1)
-    running = owned_by(serve, pod("train-x", on="a", affinity=apart))
-    [found] = summaries(node("a", labels={ZONE: "z"}), serve, running)
+    serve = applied(deployment("train", 3, affinity=apart) | {"kind": "ReplicaSet"}, replicas=3)
+    pods = [pod(f"train-{n}", on=on, affinity=apart) for n, on in enumerate(["a", None, None])]
+    [found] = summaries(node("a", labels={ZONE: "z"}), serve, *(owned_by(serve, each) for each in pods))
     assert f"Add 2 nodes like a, each in a new {ZONE}" in found
 
 

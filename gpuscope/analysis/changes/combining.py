@@ -16,9 +16,11 @@ def amended(candidate: Candidate, **fields: object) -> Candidate:
 
 
 def stacked(first: Candidate, second: Candidate) -> Candidate:
+    so_far = first.fix.summary.rstrip(".")
     then = second.fix.summary[:1].lower() + second.fix.summary[1:]
     fix = Fix(
-        f"{first.fix.summary.rstrip('.')}, and {then}",
+        # Each role of a job may need the same change.
+        so_far if then.lower() in so_far.lower().split(", and ") else f"{so_far}, and {then}",
         joined([*first.fix.steps, *second.fix.steps]),
         "cluster admin" if "cluster admin" in (first.fix.actor, second.fix.actor) else "job owner",
         list(dict.fromkeys([*first.fix.affects, *second.fix.affects])),

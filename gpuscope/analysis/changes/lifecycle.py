@@ -106,12 +106,13 @@ def left_behind(case: Case, workload: Obj, changes: Sequence[Difference]) -> lis
     if not (groups or in_namespace(case, "ResourceQuota", workload.namespace)):
         return []
     # The old pods would hold the quota that the rollout needs.
-    sets = dict.fromkeys([*filter(None, (head(pod).owner for pod in stuck)), *_wanting_pods(case, workload)])
+    sets = dict.fromkeys([*filter(None, (head(pod).owner for pod in stuck)), *wanting_pods(case, workload)])
     idle = (ref for ref in sets if not any(pod.node for pod in owners(case).pods(ref)))
     return [Target(workload.api_version, *ref) for ref in idle if ref.kind == "ReplicaSet"]
 
 
-def _wanting_pods(case: Case, workload: Obj) -> list[Ref]:
+def wanting_pods(case: Case, workload: Obj) -> list[Ref]:
+    """A Deployment's ReplicaSets that are not scaled to none."""
     below = filter(None, map(case.objects.get, owners(case).between(workload.ref)))
     return [child.ref for child in below if child.get("spec", "replicas")]
 

@@ -141,9 +141,10 @@ class _Attempt:
         """The candidate with its outcome, or None if it makes no difference."""
         outcome = self._outcome(candidate)
         after = outcome.diagnosis
-        if outcome.rivals or (_needs_more_room(outcome) and new_nodes(candidate)):
-            return self._enough_for_all(candidate, outcome)
-        if outcome.surging:
+        if outcome.rivals or _needs_more_room(outcome):
+            larger = self._enough_for_all(candidate, outcome)
+            if larger.fix.verified or not outcome.surging:
+                return larger
             both = stacked(candidate, stop_old_pod_first(outcome.surging.ref, outcome.surging))
             if self._can_try(both) and self._outcome(both).proven:
                 return amended(both, verified=both.provable)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from gpuscope.analysis.changes import lifecycle
-from gpuscope.analysis.changes.patches import differences, patched
 from gpuscope.analysis.changes.placing import started
 from gpuscope.analysis.changes.rivals import after_rivals, are_too_many
+from gpuscope.analysis.changes.rollouts import Rollouts
 from gpuscope.analysis.changes.steps import apply_steps, target_of, unbound
 from gpuscope.analysis.gates import Diagnosis, diagnose, diagnose_job
 from gpuscope.core.findings import Finding
-from gpuscope.core.fixes import Step, create, set_fields
+from gpuscope.core.fixes import Step
 from gpuscope.core.objects import Obj
 from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
@@ -22,7 +22,7 @@ from gpuscope.systems.kube.fit import copies_per_node
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.heads import Head
-from gpuscope.systems.kube.workloads.roles import Role, keeps_old_pods, roles
+from gpuscope.systems.kube.workloads.roles import Role
 
 #: The scheduler sees something that the model does not.
 _BLIND_SPOTS = ("model-disagrees", "other-refusal")
@@ -65,18 +65,13 @@ class Trials:
         returning = [pod for pod in lifecycle.evicted(self.case, steps) if pod.owner]
         gone = {pod.obj.target for pod in returning}
         kept = [step for step in steps if step.target not in gone]
-        changed = list(self._new_templates(steps))
-        rollouts = [role.pods for role in changed if any(pod.node for pod in role.pods)]
+        rollouts = Rollouts(self.case, self.job, steps)
         at_once = [*kept, *(unbound(pod.obj) for pod in returning)]
         outcome = self._judged(self.case, at_once)
         if outcome.diagnosis.verdict != "clear":
             return outcome
-        surge = _with_a_surge(outcome.case, changed)
-        for stage in (
-            _while_old_pods_stay(self.case, rollouts),
-            _once_old_pods_end(outcome.case, rollouts),
-            surge,
-        ):
+        surge = rollouts.with_a_surge(outcome.case)
+        for stage in (rollouts.while_old_pods_stay(), rollouts.once_old_pods_end(outcome.case), surge):
             if stage and (staged := self._judged(outcome.case, stage)).diagnosis.verdict != "clear":
                 return staged._replace(surging=target_of(outcome.case, surge[0]) if stage is surge else None)
         settled = _moved_elsewhere(outcome.case, returning)
@@ -89,8 +84,11 @@ class Trials:
                 return last._replace(rivals=contest.rivals)
         if not contest.complete:
             return outcome._replace(rivals=contest.rivals)
-        held_back = any(lifecycle.holds_back_template(role.workload) for role in changed)
-        proven = self.can_prove and not held_back and self._outlasts_old_pods(at_once, changed)
+        proven = (
+            self.can_prove
+            and not rollouts.are_held_back
+            and self._outlasts_old_pods(at_once, rollouts.started)
+        )
         return outcome._replace(proven=proven)
 
     def _outlasts_old_pods(self, steps: Sequence[Step], changed: Sequence[Role]) -> bool:
@@ -115,13 +113,6 @@ class Trials:
         blockers = diagnose(self.case).blockers
         return {f.subject for f in blockers if f.focus.pod and f.affected >= counts.get(f.focus.pod, 0)}
 
-    def _new_templates(self, steps: Sequence[Step]) -> Iterator[Role]:
-        """The roles that get a new template by a rollout."""
-        for step in (step for step in steps if step.target.kind in lifecycle.ROLLED_OUT):
-            if step.patch and (obj := target_of(self.case, step)):
-                changes = list(differences(obj.body, patched(obj, step.patch)))
-                yield from lifecycle.changed_roles(self.case, obj, changes)
-
 
 def _is_modelled(blocker: Finding, model: Diagnosis) -> bool:
     # No new node is needed once the job fits, and a gang is only as stuck as its members.
@@ -134,32 +125,6 @@ def _is_modelled(blocker: Finding, model: Diagnosis) -> bool:
         and (found.code == blocker.code or bool(resources))
         for found in model.findings
     )
-
-
-def _while_old_pods_stay(case: Case, rollouts: Sequence[Sequence[Head]]) -> list[Step]:
-    """Old pods without a node hold quota until the first new pod is ready."""
-    stuck = (pod.obj for pods in rollouts for pod in pods if not pod.node)
-    return [_stand_in(pod) for pod in stuck] if case.objects.of("ResourceQuota") else []
-
-
-def _stand_in(pod: Obj) -> Step:
-    return create(pod.body | {"metadata": {"name": f"{pod.name}-old", "namespace": pod.namespace}})
-
-
-def _with_a_surge(case: Case, changed: Sequence[Role]) -> list[Step]:
-    """A rollout that may stop no pod needs one more than its replicas, until the last old one has gone."""
-    steps = []
-    for role in (role for old in changed for role in roles(case).get(old.workload.ref, ())):
-        running = sum(bool(pod.node) for pod in role.pods)
-        more = role.wanted + 1 - running - (role.missing or 0)
-        if running and more > 0 and keeps_old_pods(role.workload, role.wanted):
-            steps.append(set_fields(role.workload, {("spec", "replicas"): role.wanted + more}))
-    return steps
-
-
-def _once_old_pods_end(case: Case, rollouts: Sequence[Sequence[Head]]) -> list[Step]:
-    old = (pod.obj for pods in rollouts for pod in pods if pod.node)
-    return [Step("delete", pod.target) for pod in old if case.objects.get(pod.ref)]
 
 
 def _moved_elsewhere(case: Case, returning: Sequence[Head]) -> Case:
