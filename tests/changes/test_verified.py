@@ -191,8 +191,8 @@ def test_a_cron_job_gets_the_change_that_its_job_needs():
     nightly = applied(head | {"spec": {"jobTemplate": {"spec": run["spec"]}}})
     first = fixes(node("a", taints=[TAINT]), nightly, owned_by(nightly, run), owned_by(run, pod("x")))[0]
     assert [(step.target.kind, step.patch[0]["path"]) for step in first.steps] == [
-        ("Job", "/spec/template/spec/tolerations"),
         ("CronJob", "/spec/jobTemplate/spec/template/spec/tolerations"),
+        ("Job", "/spec/template/spec/tolerations"),
     ]
 
 

@@ -10,6 +10,8 @@ from gpuscope.core.objects import Json
 from gpuscope.core.wording import counted
 from gpuscope.systems.kube.cluster.nodes import HOSTNAME
 
+_MOST_COMPARED = 20
+
 
 def amended(candidate: Candidate, **fields: object) -> Candidate:
     return replace(candidate, fix=replace(candidate.fix, **fields))  # type: ignore[arg-type]
@@ -28,6 +30,15 @@ def stacked(first: Candidate, second: Candidate) -> Candidate:
     return Candidate(
         fix, max(first.disturbance, second.disturbance) + 0.1, first.provable and second.provable
     )
+
+
+def goes_back(first: Candidate, second: Candidate) -> bool:
+    """Whether the second sets a field to a value that the first has given it once already."""
+    earlier, later = (
+        [(step.target, op["path"], op.get("value")) for step in each.fix.steps for op in step.patch or ()]
+        for each in (first, second)
+    )
+    return any(setting in earlier for setting in later[:_MOST_COMPARED])
 
 
 def raised_further(candidate: Candidate, other: Candidate) -> Candidate | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuscope.analysis.changes import lifecycle
 from gpuscope.analysis.changes.patches import Difference, differences, guarded, merge_patch, patched
-from gpuscope.analysis.changes.steps import target_of
+from gpuscope.analysis.changes.steps import changes_by, in_order, opens_queue, target_of
 from gpuscope.core.fixes import Step
 from gpuscope.core.objects import Json, Obj, api_group
 from gpuscope.core.refs import Target
@@ -26,14 +26,13 @@ _JOB_UID_LABELS = dict.fromkeys(("controller-uid", "batch.kubernetes.io/controll
 
 def command_for(case: Case, steps: Sequence[Step]) -> str | None:
     """One shell command that stops at the first failure, or None if kubectl cannot do every step."""
-    writer = _Writer(case, any(map(_opens_queue, steps)))
-    # A Deployment goes first, or pods of its old template would take what the other steps free.
-    # A node is opened last, or the pods that are moved off it would come back.
-    # A queue that opens would let in any controller's pods from its old template.
-    first = lifecycle.ROLLED_OUT if writer.awaits_queue else ("Deployment",)
-    turns = {**dict.fromkeys(first, 0), "Node": 2}
-    in_order = sorted(steps, key=lambda step: (turns.get(step.target.kind, 1), not _opens_queue(step)))
-    commands = [writer.command(step) for step in in_order]
+    writer = _Writer(case, any(map(opens_queue, steps)))
+    # A patch's own command deletes these.
+    stale = {
+        old for obj, changes in changes_by(case, steps) for old in lifecycle.left_behind(case, obj, changes)
+    }
+    needed = [step for step in steps if not (step.action == "delete" and step.target in stale)]
+    commands = [writer.command(step) for step in in_order(case, needed)]
     if not commands or None in commands:
         return None
     cordoned = lifecycle.cordoned_meanwhile(case, steps)
@@ -43,12 +42,6 @@ def command_for(case: Case, steps: Sequence[Step]) -> str | None:
     # The trap uncordons the nodes even if a step fails.
     undo = shlex.quote(writer.kubectl("uncordon", *cordoned))
     return f"(trap {undo} EXIT;\n{writer.kubectl('cordon', *cordoned)} &&\n{script})"
-
-
-def _opens_queue(step: Step) -> bool:
-    """Until its controller has done that, a job that is created again is refused."""
-    sets_state = any(operation["path"] == "/status/state" for operation in step.patch or ())
-    return step.target.kind in ("Queue", "Command") and (step.action == "create" or sets_state)
 
 
 def _json(value: object) -> str:

@@ -31,6 +31,7 @@ _RUN_ONCE = frozenset(
         "JAXJob",
     }
 )
+_PROMPT_FINALIZERS = ("batch.kubernetes.io/", "kueue.x-k8s.io/", "ray.io/")
 ROLLED_OUT = ("Deployment", "StatefulSet", "DaemonSet")
 _POD_SPEC = ("spec", "template", "spec")
 _COUNTS = ("parallelism", "replicas", "minAvailable")
@@ -58,6 +59,13 @@ def changed_roles(case: Case, obj: Obj, changes: Sequence[Difference]) -> list[R
         if (path := (role.template.spec_path or ())[:-1])
         and any(c.path[: len(path)] == path for c in changes)
     ]
+
+
+def may_linger(obj: Obj) -> bool:
+    """Whether its deletion is under way, or would wait for a controller that gpuscope does not know."""
+    finalizers = obj.get("metadata", "finalizers", default=())
+    unknown = any(not str(name).startswith(_PROMPT_FINALIZERS) for name in finalizers)
+    return unknown or bool(obj.get("metadata", "deletionTimestamp"))
 
 
 def holds_back_template(workload: Obj) -> bool:

@@ -46,7 +46,7 @@ def _placements(pods: PodSet, nodes: Iterator[str], group: Ref | None) -> Iterat
     existing = pods.members or ([pods.editable] if pods.editable.kind == "Pod" else [])
     bodies = (pod.body if pods.members else pods.pod for pod in existing) if existing else _unborn(pods)
     for body, node in zip(islice(bodies, _MOST_PODS), chain(nodes, repeat(None)), strict=False):
-        metadata = body["metadata"]
+        metadata = mapping(body, "metadata")
         notes = mapping(metadata, "annotations") | ({_GROUP_ANNOTATION: group.name} if group else {})
         spec = mapping(body, "spec") | {"nodeName": node, "schedulingGates": None}
         status = {"phase": "Running" if node else "Pending"}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from gpuscope.analysis.changes import lifecycle
-from gpuscope.analysis.changes.patches import differences, patched
-from gpuscope.analysis.changes.steps import target_of
+from gpuscope.analysis.changes.steps import changes_by
 from gpuscope.core.fixes import Step, create, set_fields
 from gpuscope.core.objects import Obj
 from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
+from gpuscope.systems.kube.admission.quotas import quotas
 from gpuscope.systems.kube.workloads.heads import Head
 from gpuscope.systems.kube.workloads.roles import Role, keeps_old_pods, roles
 
@@ -28,12 +28,15 @@ class Rollouts:
 
     @property
     def are_held_back(self) -> bool:
-        return any(lifecycle.holds_back_template(role.workload) for role in self.started)
+        workloads = (role.workload for role in self.started)
+        return any(
+            lifecycle.holds_back_template(obj) or _lacks_a_replica_set(self.case, obj) for obj in workloads
+        )
 
     def while_old_pods_stay(self) -> list[Step]:
         """Old pods without a node hold quota until the first new pod is ready."""
         stuck = (pod.obj for pods in self._old for pod in pods if not pod.node)
-        return [_stand_in(pod) for pod in stuck] if self.case.objects.of("ResourceQuota") else []
+        return [stand_in(pod) for pod in stuck] if self.case.objects.of("ResourceQuota") else []
 
     def once_old_pods_end(self, after: Case) -> list[Step]:
         old = (pod.obj for pods in self._old for pod in pods if pod.node)
@@ -52,11 +55,16 @@ class Rollouts:
 
 
 def _new_templates(case: Case, steps: Sequence[Step]) -> Iterator[Role]:
-    for step in (step for step in steps if step.target.kind in lifecycle.ROLLED_OUT):
-        if step.patch and (obj := target_of(case, step)):
-            changes = list(differences(obj.body, patched(obj, step.patch)))
-            yield from lifecycle.changed_roles(case, obj, changes)
+    rolled = (step for step in steps if step.target.kind in lifecycle.ROLLED_OUT)
+    for obj, changes in changes_by(case, rolled):
+        yield from lifecycle.changed_roles(case, obj, changes)
 
 
-def _stand_in(pod: Obj) -> Step:
+def _lacks_a_replica_set(case: Case, workload: Obj) -> bool:
+    key = "count/replicasets.apps"
+    own = (quota for quota in quotas(case) if quota.governs(workload.namespace) and key in quota.hard)
+    return workload.kind == "Deployment" and any(quota.used[key] >= quota.hard[key] for quota in own)
+
+
+def stand_in(pod: Obj) -> Step:
     return create(pod.body | {"metadata": {"name": f"{pod.name}-old", "namespace": pod.namespace}})

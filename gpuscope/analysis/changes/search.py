@@ -10,17 +10,22 @@ from dataclasses import replace
 from itertools import islice
 
 from gpuscope.analysis.changes import lifecycle
-from gpuscope.analysis.changes.combining import amended, new_nodes, raised_further, stacked, with_more_nodes
-from gpuscope.analysis.changes.commands import command_for
-from gpuscope.analysis.changes.patches import differences, patched
+from gpuscope.analysis.changes.combining import (
+    amended,
+    goes_back,
+    new_nodes,
+    raised_further,
+    stacked,
+    with_more_nodes,
+)
+from gpuscope.analysis.changes.finishing import finished, least, pods_that_end
 from gpuscope.analysis.changes.rivals import are_too_many, in_words
-from gpuscope.analysis.changes.steps import SOURCE, target_of
+from gpuscope.analysis.changes.steps import SOURCE, for_every_replica, target_of
 from gpuscope.analysis.changes.trial import Outcome, Trials
 from gpuscope.analysis.gates import Diagnosis, diagnose_job, report_fault
 from gpuscope.analysis.jobs import refs_of
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Candidate, Fix, Step
-from gpuscope.core.wording import listed
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.nodegate.rollouts import stop_old_pod_first
 
@@ -30,7 +35,7 @@ _MOST_STACKED = 4
 _MOST_TRIALS = 8
 _MORE_NODES = (1, 2, 3, 7, 15)
 #: Levels of `Candidate.disturbance`.
-_NEW_NODES, _SHRINKS = 4, 5
+_ENDS_PODS, _NEW_NODES, _SHRINKS = 3, 4, 5
 
 
 def search_fixes(case: Case, finding: Finding) -> list[Fix]:
@@ -50,7 +55,7 @@ def _search(case: Case, finding: Finding) -> list[Fix]:
         tried = list(filter(None, (_tried(trials, each) for each in candidates)))
         looks_further = finding.severity == "blocker" and finding.gate != "scale-up"
         ranked = _ranked(tried, _proven_beyond(trials, tried) if looks_further else [])
-        return [_finished(case, fix) for fix in _distinct(case, [candidate.fix for candidate in ranked])]
+        return [finished(case, fix) for fix in _distinct(case, [candidate.fix for candidate in ranked])]
     except Exception as error:
         report_fault(case, "The search for fixes", error)
         return []
@@ -67,7 +72,10 @@ def _ranked(own: Sequence[Candidate], further: Sequence[Candidate]) -> list[Cand
 def _tried(trials: Trials, candidate: Candidate) -> Candidate | None:
     key, memo = (_tried, trials.job, candidate.fix.summary, repr(candidate.fix.steps)), trials.case.memo
     if key not in memo:
-        memo[key] = _Attempt(trials).run(candidate)
+        tried = _Attempt(trials).run(candidate)
+        if tried and tried.disturbance < _ENDS_PODS and pods_that_end(trials.case, tried.fix.steps):
+            tried = replace(tried, disturbance=_ENDS_PODS)
+        memo[key] = tried
     found: Candidate | None = memo[key]
     return found
 
@@ -92,7 +100,8 @@ def _candidates(case: Case, finding: Finding, wider: bool = False) -> list[Candi
     fixers = (fixer for system in case.systems for fixer in (system.fallbacks if wider else system.fixers))
     offers = (islice(fixer(case, finding), _MOST_CANDIDATES) for fixer in fixers)
     distinct = {c.fix.summary: c for offer in offers for c in offer if not _evicts_imagined(case, c.fix)}
-    return sorted(distinct.values(), key=lambda candidate: candidate.disturbance)[:_MOST_CANDIDATES]
+    least_first = sorted(distinct.values(), key=lambda candidate: candidate.disturbance)[:_MOST_CANDIDATES]
+    return [amended(each, steps=for_every_replica(case, each.fix.steps)) for each in least_first]
 
 
 def _borrowed(case: Case, finding: Finding) -> list[Candidate]:
@@ -156,6 +165,8 @@ class _Attempt:
         for following in _candidates(outcome.case, after.blockers[0]) if depth < _MOST_STACKED else ():
             if new_nodes(candidate) and following.disturbance >= _SHRINKS:
                 break  # the nodes were counted for the whole job
+            if goes_back(candidate, following):
+                continue
             both = stacked(candidate, following)
             deeper = (
                 self._try(both, after, depth + 1) if following.fix.steps and self._can_try(both) else None
@@ -196,14 +207,6 @@ def _higher_limit(candidate: Candidate, outcome: Outcome) -> Candidate | None:
     return next(filter(None, (raised_further(candidate, other) for other in others)), None)
 
 
-def _least(case: Case, step: Step) -> Step:
-    """The same change, without writing a list back whole: it may have lost fields when it was read."""
-    obj = target_of(case, step) if step.patch else None
-    if obj is None or not step.patch:
-        return step
-    return replace(step, patch=[c.operation for c in differences(obj.body, patched(obj, step.patch))])
-
-
 def _distinct(case: Case, ranked: Sequence[Fix]) -> Iterator[Fix]:
     """Without those that repeat an earlier one, or only add to one that is enough."""
     kept: dict[frozenset[str], Fix] = {}
@@ -217,29 +220,6 @@ def _distinct(case: Case, ranked: Sequence[Fix]) -> Iterator[Fix]:
 
 
 def _effect(case: Case, fix: Fix) -> frozenset[str]:
-    steps = [_least(case, step) for step in fix.steps]
+    steps = [least(case, step) for step in fix.steps]
     parts = ([step.target, step.action, step.object, op] for step in steps for op in step.patch or [{}])
     return frozenset(json.dumps(part, sort_keys=True) for part in parts) or frozenset([fix.summary])
-
-
-def _finished(case: Case, fix: Fix) -> Fix:
-    def has_list(step: Step) -> bool:
-        return any(isinstance(operation.get("value"), list) for operation in step.patch or ())
-
-    steps = [_least(case, step) if has_list(step) else step for step in fix.steps]
-    schedules = list(lifecycle.for_later_runs(case, steps))
-    lost = [pod.obj.ref.path for pod in lifecycle.evicted(case, steps) if not pod.owner]
-    warning = f". No controller will create {listed(lost)} again" if lost else ""
-    warning += "".join(f". CronJob {step.target.name} gets the same change" for step in schedules)
-    steps += schedules
-    command = fix.command or command_for(case, steps)
-    return replace(fix, summary=fix.summary + warning, steps=steps, command=command, diff=_diff(case, steps))
-
-
-def _diff(case: Case, steps: Sequence[Step]) -> str | None:
-    if not steps:
-        return None
-    # It brings in PyYAML, which advice on a pasted event has no use for.
-    from gpuscope.analysis.changes.diffs import diff_for
-
-    return diff_for(case, steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuscope.analysis.changes.lifecycle import (
@@ -12,8 +12,9 @@ from gpuscope.analysis.changes.lifecycle import (
     owned_objects,
     pod_groups,
     stuck_pods,
+    was_never_applied,
 )
-from gpuscope.analysis.changes.patches import differences, patched
+from gpuscope.analysis.changes.patches import Difference, differences, patched
 from gpuscope.core.errors import InputError
 from gpuscope.core.fixes import Step, set_fields
 from gpuscope.core.objects import Obj, api_group
@@ -116,3 +117,41 @@ def joined(steps: Iterable[Step]) -> list[Step]:
         else:
             result[position] = replace(step, patch=[*(result[position].patch or ()), *(step.patch or ())])
     return result
+
+
+def changes_by(case: Case, steps: Iterable[Step]) -> Iterator[tuple[Obj, list[Difference]]]:
+    """Each object of the case that the steps patch, and how."""
+    for step in steps:
+        if step.patch and (obj := target_of(case, step)):
+            yield obj, list(differences(obj.body, patched(obj, step.patch)))
+
+
+def for_every_replica(case: Case, steps: Sequence[Step]) -> Sequence[Step]:
+    """Without their template in the input, a patch to one waiting pod goes to all that are like it."""
+    patched_pods = {step.target for step in steps if step.patch and step.target.kind == "Pod"}
+    sets = (pods for pods in waiting(case) if len(pods.members) > 1) if len(patched_pods) == 1 else ()
+    others = {pods.editable.target: pods.members[1:] for pods in sets if pods.editable.target in patched_pods}
+    return [
+        *steps,
+        *(replace(s, target=pod.target) for s in steps if s.patch for pod in others.get(s.target, ())),
+    ]
+
+
+def opens_queue(step: Step) -> bool:
+    """Until its controller has done that, a job that is created again is refused."""
+    sets_state = any(operation["path"] == "/status/state" for operation in step.patch or ())
+    return step.target.kind in ("Queue", "Command") and (step.action == "create" or sets_state)
+
+
+def in_order(case: Case, steps: Sequence[Step]) -> list[Step]:
+    def turn(step: Step) -> int:
+        for obj, changes in changes_by(case, [step]):
+            if obj.kind == "Node":
+                return 4  # or the pods that are moved off it would come back
+            if must_be_made_again(obj, changes) or was_never_applied(case, obj):
+                return 3  # once all that admits it is in place
+            if obj.ref in roles(case):
+                return 0  # or pods of its old template would take what the other steps give
+        return 1 if opens_queue(step) else 2
+
+    return sorted(steps, key=turn)

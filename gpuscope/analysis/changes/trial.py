@@ -10,7 +10,7 @@ from gpuscope.analysis.changes import lifecycle
 from gpuscope.analysis.changes.placing import started
 from gpuscope.analysis.changes.rivals import after_rivals, are_too_many
 from gpuscope.analysis.changes.rollouts import Rollouts
-from gpuscope.analysis.changes.steps import apply_steps, target_of, unbound
+from gpuscope.analysis.changes.steps import apply_steps, changes_by, target_of, unbound
 from gpuscope.analysis.gates import Diagnosis, diagnose, diagnose_job
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Step
@@ -19,8 +19,10 @@ from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.cluster import cluster, nodes
 from gpuscope.systems.kube.fit import copies_per_node
+from gpuscope.systems.kube.fit.placement import CORDON
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.waiting import waiting
+from gpuscope.systems.kube.workloads.fields import records
 from gpuscope.systems.kube.workloads.heads import Head
 from gpuscope.systems.kube.workloads.roles import Role
 
@@ -89,7 +91,13 @@ class Trials:
             and not rollouts.are_held_back
             and self._outlasts_old_pods(at_once, rollouts.started)
         )
-        return outcome._replace(proven=proven)
+        return outcome._replace(proven=proven and not self._waits_on_a_deletion(steps))
+
+    def _waits_on_a_deletion(self, steps: Sequence[Step]) -> bool:
+        changed = changes_by(self.case, steps)
+        remade = (obj for obj, changes in changed if lifecycle.must_be_made_again(obj, changes))
+        evicted = (pod.obj for pod in lifecycle.evicted(self.case, steps))
+        return any(map(lifecycle.may_linger, (*remade, *evicted)))
 
     def _outlasts_old_pods(self, steps: Sequence[Step], changed: Sequence[Role]) -> bool:
         """A Deployment's stuck pods stay during its rollout, and take what the other steps give."""
@@ -132,6 +140,7 @@ def _moved_elsewhere(case: Case, returning: Sequence[Head]) -> Case:
     names = {pod.obj.ref for pod in returning}
     away = ~nodes(case).named(str(pod.node) for pod in returning)
     for pods in [pods for pods in waiting(case) if not names.isdisjoint(pods.related)] if names else ():
-        if copies_per_node(Weighing(case, pods).fit)[away].sum() >= pods.count:
+        ignores_cordon = CORDON.tolerated_by(records(pods.pod, "spec", "tolerations"))
+        if not ignores_cordon and copies_per_node(Weighing(case, pods).fit)[away].sum() >= pods.count:
             case = started(case, [pods], away)
     return case

@@ -19,7 +19,7 @@ from gpuscope.systems.kube.admission.quotas import charge
 from gpuscope.systems.kube.admission.references import unseen
 from gpuscope.systems.kube.events import current_events
 from gpuscope.systems.kube.podsets import PodSet
-from gpuscope.systems.kube.requests import pod_requests
+from gpuscope.systems.kube.requests import host_ports, pod_requests
 from gpuscope.systems.kube.waiting import to_judge, waiting
 from gpuscope.systems.kube.workloads.fields import mapping, records
 from gpuscope.systems.kube.workloads.roles import roles
@@ -74,6 +74,10 @@ def _check(case: Case, judged: Judgement) -> GateCheck:
         return unknown(
             "Its pods were refused by something that the input does not show.", next=commands_to_settle(pods)
         )
+    if (level := _security_level(case, pods)) and _reaches_into_host(pods):
+        return unknown(
+            f"It uses the host's namespaces, ports or paths, which PodSecurity level {level} forbids."
+        )
     if _asks_no_more_than_admitted(case, pods):
         return passed("It asks for no more than its pods that were admitted before.")
     if any(
@@ -114,13 +118,25 @@ def _doubts(case: Case, judged: Judgement, unlisted: list[str]) -> Iterator[tupl
     # Service accounts are seldom listed, and charts and operators make their own.
     for ref in (ref for ref in unseen(case, pods) if ref.kind != "ServiceAccount"):
         yield str(ref), kubectl("get", ref.kind.lower(), "-o", "yaml")
-    home = case.objects.get(Ref("Namespace", None, namespace or "default"))
-    level = home.get("metadata", "labels", "pod-security.kubernetes.io/enforce") if home else None
-    if level in ("baseline", "restricted") and not _has_sibling(case, pods):
+    if (level := _security_level(case, pods)) and not _has_sibling(case, pods):
         yield (
             f"a verdict on PodSecurity level {level}",
             kubectl("apply", "--dry-run=server", "-f", pods.editable.source),
         )
+
+
+def _security_level(case: Case, pods: PodSet) -> str | None:
+    home = case.objects.get(Ref("Namespace", None, pods.ref.namespace or "default"))
+    level = home.get("metadata", "labels", "pod-security.kubernetes.io/enforce") if home else None
+    return level if level in ("baseline", "restricted") else None
+
+
+def _reaches_into_host(pods: PodSet) -> bool:
+    """Its present pods may be older than the namespace's level."""
+    spec = mapping(pods.pod, "spec")
+    shares = any(spec.get(field) for field in ("hostNetwork", "hostPID", "hostIPC"))
+    paths = any("hostPath" in volume for volume in records(spec, "volumes"))
+    return shares or paths or bool(host_ports(pods.pod, sidecars=True))
 
 
 def _has_sibling(case: Case, pods: PodSet) -> bool:

@@ -111,13 +111,14 @@ def _larger_quota(case: Case, cause: Cause) -> Iterator[Candidate]:
         return
     need: dict[str, Fraction] = {}
     for judged in (judged for judged in judgements(case) if judged.pods.subject == cause.subject):
-        for key, amount in judged.charges.get(quota, {}).items():
-            need[key] = need.get(key, 0) + amount * judged.pods.count
-    for refusal in cause.refusals:
+        for key, amount in (item for item in judged.charges.get(quota, {}).items() if item[1]):
+            need[key] = need.get(key, 0) + amount * judged.pods.count * (not judged.pods.members)
+    # A pod that is created again is part of the quota's use already.
+    for refusal in () if cause.judged and cause.judged.pods.members else cause.refusals:
         need[refusal.key or ""] = max(
             need.get(refusal.key or "", Fraction(0)), refusal.requested or Fraction(0)
         )
-    limited = (key for key, amount in need.items() if amount and key in quota.hard)
+    limited = (key for key in need if key in quota.hard)
     levels = {key: quota.used_once_changed(key) + need[key] for key in limited}
     raised = {key: format_quantity(key, level) for key, level in levels.items() if level > quota.hard[key]}
     if raised:
@@ -204,7 +205,7 @@ def _created_reference(namespace: str | None, missing: Refusal) -> Iterator[Cand
         Target(version, kind, home, name),
         object={"apiVersion": version, "kind": kind, "metadata": metadata, **fields},
     )
-    yield Candidate(Fix(f"Create {kind} {name}{remark}", [step], ADMIN), 2)
+    yield Candidate(Fix(f"Create {kind} {name}{remark}", [step], ADMIN), 2.3)
 
 
 def enforce_quota(case: Case, finding: Finding) -> Iterator[Candidate]:

@@ -25,14 +25,15 @@ def unseen(case: Case, pods: PodSet) -> Iterator[Ref]:
     for kind, field in NAMING_FIELDS.items():
         name = dig(pods.pod, "spec", field)
         ref = Ref(kind, pods.ref.namespace if kind == "ServiceAccount" else None, str(name))
-        if name and not _needs_no_object(pods, ref) and case.objects.get(ref) is None:
+        if name and not _needs_no_object(case, pods, ref) and case.objects.get(ref) is None:
             yield ref
 
 
-def _needs_no_object(pods: PodSet, ref: Ref) -> bool:
+def _needs_no_object(case: Case, pods: PodSet, ref: Ref) -> bool:
     if ref.kind == "PriorityClass":
         # Only admission fills in the number, so a pod that has it was copied from a cluster with the class.
-        return ref.name in SYSTEM_PRIORITIES or dig(pods.pod, "spec", "priority") is not None
+        was_there = dig(pods.pod, "spec", "priority") is not None and not case.objects.of(ref.kind)
+        return ref.name in SYSTEM_PRIORITIES or was_there
     return ref.kind == "ServiceAccount" and ref.name == "default"
 
 

@@ -16,6 +16,7 @@ from gpuscope.systems.kube.fit.resources import wanted_ports
 from gpuscope.systems.kube.fit.result import CHECKS, Fit
 from gpuscope.systems.kube.fit.room import room_by_size
 from gpuscope.systems.kube.fit.topology import Term, is_first_of_its_kind, own_terms, spreads
+from gpuscope.systems.kube.fit.volumes import volumes_to_take
 
 _MOST_ORDERS = 48
 #: Over all orders together. A job with more pods than this is not judged.
@@ -49,8 +50,8 @@ class _Kind:
     def __init__(self, batch: Batch, batches: Sequence[Batch]) -> None:
         fit, probe, probes = batch.fit, batch.fit.probe, [other.fit.probe for other in batches]
         self.pods, self.labels = batch.pods, probe.nodes.labels
-        self.open: Mask = ~fit.failed(*_BUT_SPREAD) & ~fit.unknown() & (room_by_size(fit.supplies) > 0)
-        self.supplies = [supply for supply in fit.supplies if supply.need and supply.per_pod]
+        self.supplies = [s for s in (*fit.supplies, *volumes_to_take(probe)) if s.need and s.per_pod]
+        self.open: Mask = ~fit.failed(*_BUT_SPREAD) & ~fit.unknown() & (room_by_size(self.supplies) > 0)
         #: By batch: whether it closes its node to this one, and the labels whose whole domain it closes.
         self.clashes = [
             _share_a_port(probe, other) or (batch.one_to_a_node and other is probe) for other in probes

@@ -24,6 +24,7 @@ from gpuscope.systems.kube.fit.probe import (
     Narrowing,
     Probe,
     Refusal,
+    Supply,
     doubt_pod,
     refuse_pod,
 )
@@ -213,6 +214,24 @@ def _bound_on_first_use(probe: Probe, claim: Obj, storage_class: Obj) -> Iterato
     yield Refusal(
         "volume", "node(s) didn't find available persistent volumes to bind", ~served, detail=detail
     )
+
+
+def volumes_to_take(probe: Probe) -> Iterator[Supply]:
+    """The unbound claims of each class that makes no volumes, beside those that wait on each node."""
+    wanted: dict[str, list[Obj]] = {}
+    for claim in filter(None, (claim for _, claim in _claims(probe))):
+        own = None if claim.get("spec", "volumeName") else _storage_class(probe.case, claim)
+        if own and own.get("provisioner") == "kubernetes.io/no-provisioner":
+            wanted.setdefault(own.name, []).append(claim)
+    for name, claims in wanted.items():
+        free = np.zeros(len(probe.nodes), np.int64)
+        for volume in probe.case.objects.of("PersistentVolume"):
+            if all(_can_serve(volume, claim, name) for claim in claims):
+                terms = _node_terms(volume)
+                near = terms_match(probe.nodes, terms).surely if terms else ~probe.nodes.none()
+                # One that several nodes reach still serves one claim.
+                free[np.flatnonzero(near)[np.argsort(free[near], kind="stable")[:1]]] += 1
+        yield Supply(f"volumes of class {name}", len(claims), free, free, ~probe.nodes.none())
 
 
 def _allowed_topology(probe: Probe, terms: list[Json] | None) -> Mask:

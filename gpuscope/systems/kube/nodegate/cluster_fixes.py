@@ -72,6 +72,13 @@ def stays(cluster: Cluster, pod: int) -> bool:
     ].namespace == "kube-system"
 
 
+def is_fixed(cluster: Cluster, pod: int) -> bool:
+    """So would one whose template names its node."""
+    owner = cluster.pods.owner_of(pod)
+    workload = cluster.case.objects.get(owner) if owner else None
+    return stays(cluster, pod) or bool(workload and workload.get("spec", "template", "spec", "nodeName"))
+
+
 def fewest(held: Ints, lack: Ints) -> list[int] | None:
     """The fewest rows of `held`, and of those the smallest, that add up to what is lacking."""
     held, lack = held[:, lack > 0], lack[lack > 0]
@@ -109,9 +116,9 @@ class _Clearing:
         here = [pod for pod in self.cluster.pods_on(node).tolist() if pod not in self.leaving]
         forced = [pod for pod in here if self.in_the_way[pod]]
         movable = [
-            pod for pod in here if not (stays(self.cluster, pod) or pod in forced or self._is_own(pod))
+            pod for pod in here if not (is_fixed(self.cluster, pod) or pod in forced or self._is_own(pod))
         ]
-        if any(stays(self.cluster, pod) or self._is_own(pod) for pod in forced):
+        if any(is_fixed(self.cluster, pod) or self._is_own(pod) for pod in forced):
             return None
         rows = fewest(
             self._holdings(movable), self.need - self.free[node] - self._holdings(forced).sum(axis=0)

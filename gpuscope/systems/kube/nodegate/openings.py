@@ -18,7 +18,7 @@ from gpuscope.systems.kube.fit.placement import CORDON, NODE_TERMS, selected, un
 from gpuscope.systems.kube.fit.room import room_by_size
 from gpuscope.systems.kube.fit.topology import kept_off, repelling_pods
 from gpuscope.systems.kube.nodegate import edits
-from gpuscope.systems.kube.nodegate.cluster_fixes import one_to_a_node, stays, uncordoned
+from gpuscope.systems.kube.nodegate.cluster_fixes import is_fixed, one_to_a_node, uncordoned
 from gpuscope.systems.kube.nodegate.guesses import ways_to_match
 from gpuscope.systems.kube.nodegate.job_fixes import is_tolerable, within_reach
 from gpuscope.systems.kube.nodegate.weighing import Weighing
@@ -84,7 +84,7 @@ def _opening(weighing: Weighing, nodes: Mask) -> Iterator[Candidate]:
     cordoned = np.flatnonzero(nodes & weighing.fit.failed("NodeUnschedulable")).tolist()
     reopened = [uncordoned(weighing.nodes.objects[node]) for node in cordoned]
     state, in_the_way = weighing.fit.cluster, repelling_pods(weighing.fit.probe, nodes)
-    if len(in_the_way) > _MOST_EVICTED or any(stays(state, pod) for pod in in_the_way):
+    if len(in_the_way) > _MOST_EVICTED or any(is_fixed(state, pod) for pod in in_the_way):
         return
     evicted = [state.pods.objects[pod] for pod in in_the_way]
     names, said = [pod.ref.path for pod in evicted], list(parts)

@@ -14,6 +14,7 @@ from gpuscope.core.wording import counted
 from gpuscope.systems.kube.cluster import Ints
 from gpuscope.systems.kube.fit.room import copies_per_node, count_copies, room_by_size
 from gpuscope.systems.kube.fit.topology import own_terms, spreads
+from gpuscope.systems.kube.fit.volumes import volumes_to_take
 from gpuscope.systems.kube.nodegate.shortage import amount, request_evidence, total_free
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 from gpuscope.systems.kube.podsets import PodSet
@@ -35,6 +36,8 @@ def how_many(weighing: Weighing, *, hopeful: bool) -> int:
 def depends_on_order(weighing: Weighing) -> bool:
     """With one rule between the pods, the same number of them fits wherever each goes."""
     probe = weighing.fit.probe
+    if weighing.pods.count > 1 and any(volumes_to_take(probe)):
+        return True
     if weighing.pods.count == 1 or not (probe.spec("affinity") or probe.spec("topologySpreadConstraints")):
         return False
     terms = (*own_terms(probe, "podAffinity"), *own_terms(probe, "podAntiAffinity"))

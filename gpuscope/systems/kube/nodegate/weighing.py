@@ -128,8 +128,10 @@ class Weighing:
             if refusals := self._refusals(code):
                 refused = self.refused(code)
                 left = pool & ~refused
+                # A DaemonSet's pod is for one node, so no other could stand in.
+                is_its_node = code == "node-affinity" and self.pods.subject.kind == "DaemonSet"
                 blocks = not left.any() or bool(
-                    not (left & self.capable).any() and (pool & self.large_enough).any()
+                    not is_its_node and not (left & self.capable).any() and (pool & self.large_enough).any()
                 )
                 found.append(Exclusion(code, refusals, refused, pool, blocks))
                 pool = pool if blocks else left

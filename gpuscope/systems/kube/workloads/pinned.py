@@ -10,6 +10,7 @@ from gpuscope.core.refs import Ref
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.cluster import nodes
 from gpuscope.systems.kube.fit import fit
+from gpuscope.systems.kube.fit.placement import NODE_TERMS, terms_match
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.workloads.fields import mapping, number, records
 from gpuscope.systems.kube.workloads.roles import Role
@@ -50,12 +51,17 @@ def with_kept_claims(case: Case, role: Role, pods: PodSet) -> Iterator[PodSet]:
 
 
 def on_each_node(case: Case, role: Role, pods: PodSet) -> Iterator[PodSet]:
-    """A new DaemonSet's pods: those for the nodes that have room, and those for the nodes that have none."""
-    if not (role.workload.proposal and case.objects.of("Node")):
+    """A DaemonSet's new pods: those for the nodes that have room, and those for the nodes that have none."""
+    is_all_known = (
+        case.facts.hypothetical and case.facts.covers("Pod", role.workload.namespace) and not role.partial
+    )
+    if not ((role.workload.proposal or is_all_known) and case.objects.of("Node")):
         yield pods
         return
     judged = fit(case, pods.pod)
     served = nodes(case).named(pod.node for pod in role.pods if pod.node)
+    for waits in (pod.obj for pod in role.pods if not pod.node):
+        served |= terms_match(nodes(case), waits.get("spec", *NODE_TERMS, default=())).surely
     wanted = ~judged.failed("TaintToleration", "NodeAffinity") & ~served
     if roomy := int((wanted & judged.possible).sum()):
         yield replace(pods, count=roomy)
