@@ -88,7 +88,7 @@ def test_a_pod_that_would_come_straight_back_is_not_moved(spec):
 def test_a_deletion_that_may_never_end_proves_nothing():
     assert verified(POOL, pod("train", **TYPO))[0].startswith("Select")
     held = marked(pod("train", **TYPO), finalizers=["example.com/hold"])
-    assert verified(POOL, held) == ["Add 1 node like a, labelled pool=a10"]
+    assert verified(POOL, held) == []
 
 
 @pytest.mark.parametrize(
@@ -149,3 +149,9 @@ def test_each_replica_needs_a_local_volume_of_its_own(volumes, expected):
     ]
     disks = [thing("PersistentVolume", f"pv{n}", spec=spec) for n in range(volumes)]
     assert gs.from_objects([node("a"), local, *disks, train]).explain("train").verdict == expected
+
+
+def test_a_pod_is_not_proven_to_outlive_an_owner_that_was_not_listed():
+    objects = [POOL, owned_by(thing("ReplicaSet", "train", "apps/v1"), pod("t", **TYPO))]
+    first = gs.from_objects(objects, complete=["Node", "Pod"]).explain()[0].fixes[0]
+    assert (first.summary[:16], first.verified) == ("Select pool=a100", False)

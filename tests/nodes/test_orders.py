@@ -59,3 +59,11 @@ def test_pods_that_wait_and_pods_still_to_be_created_count_together():
 
 def test_a_template_that_names_its_node_passes_the_scheduler_by():
     assert verdict(node("a", unschedulable=True), deployment("train", 1, nodeName="a")) == "clear"
+
+
+def test_replicas_with_claims_of_their_own_share_one_finding():
+    train = applied(deployment("train", 4) | {"kind": "StatefulSet"}, replicas=3)
+    claims = ([{"name": "d", "persistentVolumeClaim": {"claimName": f"d-{n}"}}] for n in range(3))
+    pods = [owned_by(train, pod(f"train-{n}", volumes=own)) for n, own in enumerate(claims)]
+    found = gs.from_objects([node("a", unschedulable=True), train, *pods], complete=["Node", "Pod"]).explain()
+    assert [f.affected for f in found if f.code == "node-taint"] == [4]

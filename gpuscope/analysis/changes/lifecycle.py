@@ -68,6 +68,12 @@ def may_linger(obj: Obj) -> bool:
     return unknown or bool(obj.get("metadata", "deletionTimestamp"))
 
 
+def has_unseen_owner(case: Case, pod: Obj) -> bool:
+    """Such a controller may put a pod of its own in the place of one that is created again."""
+    owner = head(pod).owner
+    return bool(owner and not (case.objects.get(owner) or case.facts.covers(owner.kind, owner.namespace)))
+
+
 def holds_back_template(workload: Obj) -> bool:
     """Whether it would go on making pods from the template that it has now."""
     partition = workload.get("spec", "updateStrategy", "rollingUpdate", "partition")

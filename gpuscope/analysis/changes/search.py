@@ -35,7 +35,7 @@ _MOST_STACKED = 4
 _MOST_TRIALS = 8
 _MORE_NODES = (1, 2, 3, 7, 15)
 #: Levels of `Candidate.disturbance`.
-_ENDS_PODS, _NEW_NODES, _SHRINKS = 3, 4, 5
+_EDITS_CLUSTER, _ENDS_PODS, _NEW_NODES, _SHRINKS = 2, 3, 4, 5
 
 
 def search_fixes(case: Case, finding: Finding) -> list[Fix]:
@@ -83,7 +83,13 @@ def _tried(trials: Trials, candidate: Candidate) -> Candidate | None:
 def _proven_beyond(trials: Trials, tried: Sequence[Candidate]) -> list[Candidate]:
     """Verified fixes clear the whole job, so those of its other blockers serve, and so do wider changes."""
     case, found = trials.case, list[Candidate]()
-    best = min((each.disturbance for each in tried if each.fix.verified), default=math.inf)
+    # A small edit that passes, though the input cannot prove it, is still better than a way round.
+    passing = (
+        each
+        for each in tried
+        if each.fix.verified or (not each.provable and each.disturbance < _EDITS_CLUSTER)
+    )
+    best = min((each.disturbance for each in passing), default=math.inf)
     if best < _NEW_NODES or not trials.before.blockers or not trials.can_prove:
         return found
     blockers = diagnose_job(case, trials.job).blockers[:_MOST_STACKED]
@@ -158,7 +164,8 @@ class _Attempt:
             if self._can_try(both) and self._outcome(both).proven:
                 return amended(both, verified=both.provable)
         if not after.blockers:
-            return amended(candidate, verified=outcome.proven and candidate.provable)
+            is_proven = outcome.proven and candidate.provable
+            return replace(amended(candidate, verified=is_proven), provable=is_proven)
         if _causes(after) >= _causes(before):
             return None
         unproven = None

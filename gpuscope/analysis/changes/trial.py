@@ -91,13 +91,14 @@ class Trials:
             and not rollouts.are_held_back
             and self._outlasts_old_pods(at_once, rollouts.started)
         )
-        return outcome._replace(proven=proven and not self._waits_on_a_deletion(steps))
+        return outcome._replace(proven=proven and not self._has_a_risky_deletion(steps))
 
-    def _waits_on_a_deletion(self, steps: Sequence[Step]) -> bool:
+    def _has_a_risky_deletion(self, steps: Sequence[Step]) -> bool:
         changed = changes_by(self.case, steps)
-        remade = (obj for obj, changes in changed if lifecycle.must_be_made_again(obj, changes))
+        remade = [obj for obj, changes in changed if lifecycle.must_be_made_again(obj, changes)]
         evicted = (pod.obj for pod in lifecycle.evicted(self.case, steps))
-        return any(map(lifecycle.may_linger, (*remade, *evicted)))
+        races = any(lifecycle.has_unseen_owner(self.case, obj) for obj in remade if obj.kind == "Pod")
+        return races or any(map(lifecycle.may_linger, (*remade, *evicted)))
 
     def _outlasts_old_pods(self, steps: Sequence[Step], changed: Sequence[Role]) -> bool:
         """A Deployment's stuck pods stay during its rollout, and take what the other steps give."""

@@ -148,7 +148,9 @@ def _judge(weighing: Weighing, testimony: Testimony | None, in_gang: bool) -> It
 
 
 def _computed(weighing: Weighing) -> Iterator[Finding]:
-    yield from exclusion_findings(weighing)
+    # A DaemonSet's pod is for one node, so what keeps it off the others is of no account.
+    is_daemon = weighing.pods.subject.kind == "DaemonSet"
+    yield from (f for f in exclusion_findings(weighing) if f.severity == "blocker" or not is_daemon)
     blocked = [rule.code for rule in weighing.exclusions if rule.blocks]
     if not (weighing.pool & weighing.roomy).any():
         if blocked and weighing.roomy.any():

@@ -71,9 +71,17 @@ class Weighing:
     def name(self) -> str:
         """How a sentence names the pods."""
         subject, role = self.pods.subject.name, self.pods.role
-        if self.pods.count == 1 and (self.pods.members or self.pods.editable.kind == "Pod"):
+        # Replicas that differ, as by their claims, are worded alike so that one cause makes one finding.
+        siblings = _sets_by_role(self.case).get((self.pods.editable.ref, role), ())
+        is_one_of_several = len(siblings) > 1 and self.pods.subject.kind != "DaemonSet"
+        if (
+            self.pods.count == 1
+            and (self.pods.members or self.pods.editable.kind == "Pod")
+            and not is_one_of_several
+        ):
             return self.pods.ref.name or "the pod"
-        return f"{'a' if self.pods.count == 1 else 'each'} {f'{role} ' if role else ''}pod of {subject}"
+        which = "a" if self.pods.count == 1 or is_one_of_several else "each"
+        return f"{which} {f'{role} ' if role else ''}pod of {subject}"
 
     @property
     def batch(self) -> Batch:
