@@ -108,3 +108,24 @@ def test_a_cordoned_node_is_opened_only_once_a_pod_has_been_moved_off_it():
     nodes = [node("a", unschedulable=True), node("b", gpus=2)]
     [moved] = [f for f in gs.from_objects([*nodes, served, pod("train", 8)]).explain()[0].fixes if f.affects]
     assert moved.command.split(" &&\n") == ["kubectl -n ml delete pods/served", "kubectl uncordon nodes/a"]
+
+
+def test_room_is_made_for_all_replicas_though_each_has_a_claim_of_its_own():
+    train = applied(deployment("train", 6, gpus=8) | {"kind": "StatefulSet"}, replicas=6)
+    objects = [node("a"), pod("hog", 8, on="a"), train]
+    for name in "012345":
+        head = {"apiVersion": "v1", "metadata": {"name": name, "namespace": "ml"}}
+        objects += [
+            head | {"kind": "PersistentVolumeClaim", "spec": {"volumeName": name}},
+            head | {"kind": "PersistentVolume", "metadata": {"name": name}},
+            owned_by(
+                train, pod(name, 8, volumes=[{"name": "d", "persistentVolumeClaim": {"claimName": name}}])
+            ),
+        ]
+    assert summaries(*objects) == [["Add 6 nodes like a"]]
+
+
+def test_a_term_without_its_topology_key_does_not_stop_the_search():
+    broken = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}}]}}
+    found = gs.from_objects([node("a"), pod("hog", 8, on="a"), pod("train", affinity=broken)]).explain()
+    assert [(fix.summary[:4], fix.verified) for fix in found[0].fixes] == [("Stop", False), ("Add ", False)]

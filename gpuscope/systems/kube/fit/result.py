@@ -52,6 +52,7 @@ FIXED_CHECKS = ("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinit
 _REQUIRED_FIELDS = ("name", "key", "operator", "topologyKey", "maxSkew", "whenUnsatisfiable", "spec",
                     "cel", "expression", "deviceClassName", "resourceClaimTemplateName", "driver", "pool",
                     "device", "value")  # fmt: skip
+_MALFORMED = "a field that it reads is missing or malformed"
 
 
 def _answers(check: str, probe: Probe) -> list[Answer]:
@@ -61,7 +62,7 @@ def _answers(check: str, probe: Probe) -> list[Answer]:
         is_missing_field = isinstance(error, KeyError) and error.args[0] in _REQUIRED_FIELDS
         if os.environ.get("GPUSCOPE_DEBUG") and not is_missing_field:
             raise
-        return [doubt_pod(probe, "a field that it reads is missing or malformed")]
+        return [doubt_pod(probe, _MALFORMED)]
 
 
 class Fit:
@@ -105,6 +106,10 @@ class Fit:
     def unknown(self, *checks: str) -> Mask:
         """The nodes that any of these checks cannot judge; without names, any check at all."""
         return self._union(d.nodes for check in checks or CHECKS for d in self.doubts.get(check, ()))
+
+    @property
+    def is_malformed(self) -> bool:
+        return any(doubt.why == _MALFORMED for doubts in self.doubts.values() for doubt in doubts)
 
     @cached_property
     def eligible(self) -> Mask:

@@ -35,7 +35,8 @@ def unplaced(weighing: Weighing) -> int:
 
 def one_to_a_node(weighing: Weighing) -> bool:
     probe = weighing.fit.probe
-    apart = any(term.selects(probe) for term in own_terms(probe, "podAntiAffinity"))
+    terms = () if weighing.fit.is_malformed else own_terms(probe, "podAntiAffinity")
+    apart = any(term.selects(probe) for term in terms)
     return apart or bool(wanted_ports(probe)) or weighing.pods.per_node
 
 

@@ -25,7 +25,8 @@ def _is_at_nodes(finding: Finding) -> bool:
 def node_fallbacks(case: Case, finding: Finding) -> Iterator[Candidate]:
     weighing = weighing_for(case, finding) if _is_at_nodes(finding) else None
     # Only a verified fallback is shown, and part of a spec or of a cluster proves none.
-    if weighing and len(weighing.nodes) and not weighing.pods.partial and case.facts.covers("Node"):
+    is_whole = weighing and not (weighing.pods.partial or weighing.fit.is_malformed)
+    if weighing and is_whole and len(weighing.nodes) and case.facts.covers("Node"):
         yield from openings(weighing)
         yield from new_nodes.add_unlike_nodes(weighing)
 

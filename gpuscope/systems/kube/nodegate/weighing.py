@@ -206,4 +206,12 @@ def with_its_like(case: Case, pods: PodSet) -> PodSet:
 def weighing_for(case: Case, finding: Finding) -> Weighing | None:
     """Of the pods that a finding is about, if the input has their spec."""
     pods = _sets_by_pod(case).get(finding.focus.pod) if finding.focus.pod else None
-    return Weighing(case, with_its_like(case, pods)) if pods else None
+    if pods is None:
+        return None
+    # A fix has to be large enough for the whole role, unless their volumes tie the pods to different nodes.
+    is_tied = pods.subject.kind == "DaemonSet" or Weighing(case, pods).refused("volume").any()
+    alike = (
+        each for each in _sets_by_role(case)[pods.editable.ref, pods.role] if each.requests == pods.requests
+    )
+    whole = with_its_like(case, pods) if is_tied else replace(pods, count=sum(each.count for each in alike))
+    return Weighing(case, whole)
