@@ -104,10 +104,17 @@ def test_pods_that_keep_apart_by_zone_get_a_new_zone_each():
 
 
 def test_a_cordoned_node_is_opened_only_once_a_pod_has_been_moved_off_it():
-    served = owned_by(deployment("serve", 1), pod("served", 2, on="a"))
-    nodes = [node("a", unschedulable=True), node("b", gpus=2)]
-    [moved] = [f for f in gs.from_objects([*nodes, served, pod("train", 8)]).explain()[0].fixes if f.affects]
-    assert moved.command.split(" &&\n") == ["kubectl -n ml delete pods/served", "kubectl uncordon nodes/a"]
+    serve = applied(deployment("serve", 1), replicas=1)
+    objects = [
+        node("a", unschedulable=True),
+        node("b", gpus=2),
+        serve,
+        owned_by(serve, pod("served", 2, on="a")),
+    ]
+    [moved] = [f for f in gs.from_objects([*objects, pod("train", 8)]).explain()[0].fixes if f.affects]
+    delete, wait, uncordon = moved.command.split(" &&\n")
+    assert (delete, uncordon) == ("kubectl -n ml delete pods/served", "kubectl uncordon nodes/a")
+    assert "wait --for=condition=PodScheduled pods --selector=app=serve" in wait
 
 
 def test_room_is_made_for_all_replicas_though_each_has_a_claim_of_its_own():

@@ -17,7 +17,8 @@ from gpuscope.core.refs import Target
 from gpuscope.core.wording import kubectl, without_uid
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.defaults import in_namespace
-from gpuscope.systems.kube.workloads.fields import records
+from gpuscope.systems.kube.workloads.fields import mapping, records
+from gpuscope.systems.kube.workloads.heads import Head
 
 _CORDON = ("spec", "unschedulable")
 _GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
@@ -32,7 +33,11 @@ def command_for(case: Case, steps: Sequence[Step]) -> str | None:
         old for obj, changes in changes_by(case, steps) for old in lifecycle.left_behind(case, obj, changes)
     }
     needed = [step for step in steps if not (step.action == "delete" and step.target in stale)]
-    commands = [writer.command(step) for step in in_order(case, needed)]
+    ordered = in_order(case, needed)
+    commands = [writer.command(step) for step in ordered]
+    opening = (at for at, step in enumerate(ordered) if step.patch and step.target.kind == "Node")
+    last = next(opening, len(ordered))
+    commands[last:last] = writer.await_moved(steps)
     if not commands or None in commands:
         return None
     cordoned = lifecycle.cordoned_meanwhile(case, steps)
@@ -42,6 +47,13 @@ def command_for(case: Case, steps: Sequence[Step]) -> str | None:
     # The trap uncordons the nodes even if a step fails.
     undo = shlex.quote(writer.kubectl("uncordon", *cordoned))
     return f"(trap {undo} EXIT;\n{writer.kubectl('cordon', *cordoned)} &&\n{script})"
+
+
+def _selector(case: Case, pod: Head) -> str:
+    """The labels that its replacement is sure to have."""
+    owner = case.objects.get(pod.owner) if pod.owner else None
+    labels = mapping(owner.body, "spec", "selector", "matchLabels") if owner else {}
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def _json(value: object) -> str:
@@ -78,6 +90,16 @@ class _Writer:
             return None if unapplied else self._on(target, "delete")
         changes = list(differences(obj.body, patched(obj, step.patch or ())))
         return self._submit(obj, changes) if unapplied else " &&\n".join(self._change(obj, changes))
+
+    def await_moved(self, steps: Sequence[Step]) -> Iterator[str]:
+        """A busy scheduler may get to a moved pod's replacement only after its old node is open again."""
+        moved = lifecycle.moved(self.case, steps)
+        for namespace, labels in dict.fromkeys(
+            (pod.obj.namespace, _selector(self.case, pod)) for pod in moved
+        ):
+            options = ("--for=condition=PodScheduled", "pods", f"--selector={labels}", "--timeout=60s")
+            wait = self.kubectl("wait", *options, namespace=namespace)
+            yield f"{{ sleep 2; {wait} || true; }}" if labels else "sleep 5"
 
     def _on(self, target: Target, verb: str, *options: str) -> str:
         kinds = (kind for system in self.case.systems for kind in system.kinds)

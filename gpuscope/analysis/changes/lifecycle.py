@@ -10,7 +10,9 @@ from gpuscope.core.objects import Obj, pointer
 from gpuscope.core.refs import Ref, Target
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.defaults import in_namespace
+from gpuscope.systems.kube.cluster import nodes
 from gpuscope.systems.kube.events import current_events
+from gpuscope.systems.kube.fit import fit
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.heads import Head, head
 from gpuscope.systems.kube.workloads.owners import owners
@@ -146,8 +148,18 @@ def evicted(case: Case, steps: Sequence[Step]) -> list[Head]:
     return [pod for pod in map(head, pods) if pod.node]
 
 
+def moved(case: Case, steps: Sequence[Step]) -> list[Head]:
+    """The evicted pods that a controller will replace, and that another node has room for."""
+    returning = [pod for pod in evicted(case, steps) if pod.owner]
+    away = ~nodes(case).named(str(pod.node) for pod in returning)
+    anywhere = (
+        (pod, pod.obj.body | {"spec": pod.obj.body["spec"] | {"nodeName": None}}) for pod in returning
+    )
+    return [pod for pod, body in anywhere if (fit(case, body).feasible & away).any()]
+
+
 def cordoned_meanwhile(case: Case, steps: Sequence[Step]) -> list[str]:
     """The nodes to close while pods are moved, so that their replacements do not come straight back."""
     names = dict.fromkeys(str(pod.node) for pod in evicted(case, steps) if pod.owner)
-    nodes = filter(None, (case.objects.get(Ref("Node", None, name)) for name in names))
-    return [node.name for node in nodes if not node.get("spec", "unschedulable")]
+    found = filter(None, (case.objects.get(Ref("Node", None, name)) for name in names))
+    return [node.name for node in found if not node.get("spec", "unschedulable")]
