@@ -8,8 +8,9 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 lab: $(VENV)/.installed
 	$(BIN)/python -m jupyterlab --allow-root --LabApp.default_url=/lab/tree/notebooks/triage.ipynb $(ARGS)
 
+# Reordered by their number of tests, the slowest files would start last.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
