@@ -183,6 +183,8 @@ def test_a_stateful_sets_pod_from_an_earlier_template_is_deleted():
     stuck["metadata"]["labels"] = {"controller-revision-hash": "old"}
     first = fixes(node("a"), workload, stuck)[0]
     assert (first.verified, first.command) == (True, "kubectl -n ml delete pods/train-0")
+    scaled = gs.from_objects([node("a"), workload, stuck]).what_if(replicas={"train": 2})
+    assert scaled.explain().verdict == "blocked"
 
 
 def test_a_cron_job_gets_the_change_that_its_job_needs():

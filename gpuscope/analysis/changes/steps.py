@@ -23,6 +23,7 @@ from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.admission.defaults import runtime_selector
 from gpuscope.systems.kube.waiting import waiting
 from gpuscope.systems.kube.workloads.fields import mapping
+from gpuscope.systems.kube.workloads.injected import is_outdated
 from gpuscope.systems.kube.workloads.owners import owners
 from gpuscope.systems.kube.workloads.roles import keeps_old_pods, roles
 
@@ -97,7 +98,9 @@ def _followers(case: Case, obj: Obj, new: Obj | None) -> Iterable[Obj]:
         # A rollout stops no running pod while replicas are missing.
         if not (keeps_old_pods(new, role.wanted) or is_short[role])
     ]
-    return [*stuck_pods(case, obj), *filter(None, groups), *replaced]
+    # A pod from an earlier template goes only if the command for a new template deletes it.
+    stuck = [pod for pod in stuck_pods(case, obj) if rolling or not is_outdated(obj, pod)]
+    return [*stuck, *filter(None, groups), *replaced]
 
 
 def unbound(pod: Obj) -> Step:
