@@ -8,6 +8,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from gpuscope.core.collector import age_all_objects as _age_all_objects
 from gpuscope.core.collector import collector_paused as _collector_paused
 
 with _collector_paused():
@@ -18,6 +19,8 @@ with _collector_paused():
     from gpuscope.loaders import check, connect, from_objects, load, parse, sample, samples
     from gpuscope.results import Comparison, Finding, Findings, Fit
     from gpuscope.scope import Scope
+
+    _age_all_objects()
 
 if _typing.TYPE_CHECKING:
     from gpuscope import charts as charts

@@ -9,7 +9,6 @@ from datetime import datetime, tzinfo
 from itertools import chain
 from typing import Any, Literal
 
-from gpuscope.analysis.changes.drafts import Drafts
 from gpuscope.analysis.changes.manifests import Manifest
 from gpuscope.analysis.names import suggestion
 from gpuscope.analysis.reading import opening
@@ -118,6 +117,9 @@ def check(
     manifests themselves prove is reported. `namespace` is for objects that name none; as for kubectl,
     it is by default that of a live cluster's context.
     """
+    # It brings in the API server's rules, which would slow the start of every other command.
+    from gpuscope.analysis.changes.drafts import Drafts
+
     if not isinstance(against, Scope | None):
         raise TypeError(f"against takes a Scope, not {type(against).__name__}. Use gs.load or gs.connect.")
     cluster = against._case if against else None

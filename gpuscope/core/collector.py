@@ -16,3 +16,10 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def age_all_objects() -> None:
+    """Count all that exists as long-lived, so that the next collection does not search it."""
+    if not gc.get_freeze_count():  # a host's own frozen objects must stay so
+        gc.freeze()
+        gc.unfreeze()

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from gpuscope.analysis.answer import Answer
-from gpuscope.analysis.changes.drafts import Drafts
 from gpuscope.analysis.changes.flaws import with_flaws
 from gpuscope.analysis.changes.judged import Judged, Outcome
 from gpuscope.analysis.changes.manifests import other_workloads, with_manifest, workload_kinds
@@ -32,6 +32,9 @@ from gpuscope.systems.kube.admission.unattended import is_unheard_of
 from gpuscope.systems.kube.refusals import pod_sets_of
 from gpuscope.systems.kube.workloads.owners import owners
 from gpuscope.systems.kube.workloads.roles import roles
+
+if TYPE_CHECKING:
+    from gpuscope.analysis.changes.drafts import Drafts
 
 _PLURALS: dict[Outcome, str] = {
     "can never run": "can never run",
