@@ -11,10 +11,11 @@ import msgspec
 
 from gpuscope.analysis.changes.manifests import (
     Manifest,
+    are_sources,
     as_submitted,
     is_generated,
-    is_source,
     is_text,
+    items_of,
     workload_kinds,
 )
 from gpuscope.analysis.reading.opening import Versions, open_pieces
@@ -121,8 +122,7 @@ def _identity(obj: Obj) -> object:
 def _read(manifest: Any) -> Iterator[Written | Piece]:
     if is_text(manifest):
         return written_in_text(manifest, "<paste>")
-    many = isinstance(manifest, Iterable) and not (is_source(manifest) or isinstance(manifest, Mapping))
-    items = list(manifest) if many else [manifest]
-    if items and all(map(is_source, items)):
+    items = items_of(manifest)
+    if are_sources(items):
         return written_in_sources(items)
     return written_in_dicts(items, "<objects>")

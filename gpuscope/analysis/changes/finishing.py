@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from gpuscope.analysis.changes import lifecycle
 from gpuscope.analysis.changes.commands import command_for
-from gpuscope.analysis.changes.patches import differences, patched
 from gpuscope.analysis.changes.rollouts import stand_in
-from gpuscope.analysis.changes.steps import apply_steps, changes_by, in_order, target_of
+from gpuscope.analysis.changes.steps import apply_steps, changes_by, in_order, made_again, target_of
 from gpuscope.analysis.gates import diagnose_job
 from gpuscope.core.fixes import Fix, Step
 from gpuscope.core.wording import counted, listed
@@ -39,16 +38,16 @@ def finished(case: Case, fix: Fix) -> Fix:
 
 def least(case: Case, step: Step) -> Step:
     """The same change, without writing a list back whole: it may have lost fields when it was read."""
-    obj = target_of(case, step) if step.patch else None
-    if obj is None or not step.patch:
-        return step
-    return replace(step, patch=[c.operation for c in differences(obj.body, patched(obj, step.patch))])
+    for _, changes in changes_by(case, [step]):
+        return replace(step, patch=[change.operation for change in changes])
+    return step
 
 
 def pods_that_end(case: Case, steps: Sequence[Step]) -> int:
     """The running pods of a job that has to be created again."""
-    remade = (obj for obj, changes in changes_by(case, steps) if lifecycle.must_be_made_again(obj, changes))
-    return sum(pod.phase == "Running" for obj in remade for pod in owners(case).pods(obj.ref))
+    return sum(
+        pod.phase == "Running" for obj in made_again(case, steps) for pod in owners(case).pods(obj.ref)
+    )
 
 
 def _side_effects(case: Case, steps: Sequence[Step]) -> Iterator[str]:

@@ -43,9 +43,8 @@ def is_generated(obj: Obj) -> bool:
 def _open(manifest: Any, versions: Versions) -> Case:
     if is_text(manifest):
         return open_text(manifest, versions).case
-    many = isinstance(manifest, Iterable) and not (is_source(manifest) or isinstance(manifest, Mapping))
-    items = list(manifest) if many else [manifest]
-    if items and all(map(is_source, items)):
+    items = items_of(manifest)
+    if are_sources(items):
         return open_sources(items, versions).case
     return open_objects(items, versions, complete=False).case
 
@@ -54,7 +53,17 @@ def is_text(manifest: Any) -> bool:
     return isinstance(manifest, str) and ("\n" in manifest or manifest.lstrip().startswith("{"))
 
 
-def is_source(item: Any) -> bool:
+def items_of(manifest: Any) -> list[Any]:
+    """One source or dict, or several, as a list."""
+    many = isinstance(manifest, Iterable) and not (_is_source(manifest) or isinstance(manifest, Mapping))
+    return list(manifest) if many else [manifest]
+
+
+def are_sources(items: Sequence[Any]) -> bool:
+    return bool(items) and all(map(_is_source, items))
+
+
+def _is_source(item: Any) -> bool:
     return isinstance(item, str | bytes | os.PathLike) or hasattr(item, "read")
 
 

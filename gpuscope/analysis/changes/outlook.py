@@ -15,7 +15,7 @@ from gpuscope.systems.autoscaler.growth import Growth, growth_for
 from gpuscope.systems.common.case import Case
 from gpuscope.systems.kube.cluster.labels import requirements, selects
 from gpuscope.systems.kube.cluster.nodes import hard_taints
-from gpuscope.systems.kube.fit.placement import untolerated
+from gpuscope.systems.kube.fit.placement import REQUIRED, untolerated
 from gpuscope.systems.kube.fit.room import room_by_size
 from gpuscope.systems.kube.nodegate.job_fixes import is_passing
 from gpuscope.systems.kube.nodegate.replicas import how_many
@@ -27,7 +27,6 @@ from gpuscope.systems.kube.workloads.fields import mapping, records
 _ALWAYS = frozenset({"invalid-request", "limit-range", "missing-reference", "policy-denied"})
 _NO_SUCH_NODE = frozenset({"request-too-large", "resource-not-advertised", "no-nodes"})
 _NO_ROOM = frozenset({"insufficient-resource", "node-fragmentation", "gang-unsatisfied"})
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _QUEUE_KINDS = ("Queue", "LocalQueue", "ClusterQueue")
 
 
@@ -67,14 +66,14 @@ def on_an_idle_cluster(case: Case, subject: Ref) -> Finding | None:
 
 
 def _rules_apart(pods: PodSet) -> int:
-    terms = records(pods.pod, "spec", "affinity", "podAntiAffinity", _REQUIRED)
+    terms = records(pods.pod, "spec", "affinity", "podAntiAffinity", REQUIRED)
     return len(terms) + len(records(pods.pod, "spec", "topologySpreadConstraints"))
 
 
 def _depends_on_others(pods: PodSet) -> bool:
     """On devices that a driver publishes, or on pods that are not its own."""
     spec, labels = mapping(pods.pod, "spec"), mapping(pods.pod, "metadata", "labels")
-    terms = records(spec, "affinity", "podAffinity", _REQUIRED)
+    terms = records(spec, "affinity", "podAffinity", REQUIRED)
     seeks_others = not all(selects(requirements(mapping(term, "labelSelector")), labels) for term in terms)
     return seeks_others or bool(spec.get("resourceClaims") or spec.get("nodeName"))
 

@@ -66,9 +66,11 @@ def after_rivals(case: Case, job: Collection[Ref], leave_out: Collection[Ref] = 
 
 def _holds_its_own(case: Case, own: Sequence[PodSet], others: Sequence[PodSet]) -> bool:
     """Pod by pod, on the nodes that suit the job least. A gang is placed whole, by its own scheduler."""
+    if is_gang(own[0]):
+        return True
     lowest = _preempts_below(own)
     ahead = [Weighing(case, pods).batch for pods in others if _priority(pods) >= lowest]
-    return is_gang(own[0]) or placed_in_any_order([Weighing(case, pods).batch for pods in own], ahead)
+    return placed_in_any_order([Weighing(case, pods).batch for pods in own], ahead)
 
 
 def are_too_many(rivals: Sequence[Ref]) -> bool:

@@ -129,6 +129,11 @@ def changes_by(case: Case, steps: Iterable[Step]) -> Iterator[tuple[Obj, list[Di
             yield obj, list(differences(obj.body, patched(obj, step.patch)))
 
 
+def made_again(case: Case, steps: Iterable[Step]) -> list[Obj]:
+    """The objects that the steps patch, and that cannot take the change in place."""
+    return [obj for obj, changes in changes_by(case, steps) if must_be_made_again(obj, changes)]
+
+
 def for_every_replica(case: Case, steps: Sequence[Step]) -> Sequence[Step]:
     """Without their template in the input, a patch to one waiting pod goes to all that are like it."""
     patched_pods = {step.target for step in steps if step.patch and step.target.kind == "Pod"}

@@ -10,7 +10,7 @@ from gpuscope.analysis.changes import lifecycle
 from gpuscope.analysis.changes.placing import started
 from gpuscope.analysis.changes.rivals import after_rivals, are_too_many
 from gpuscope.analysis.changes.rollouts import Rollouts
-from gpuscope.analysis.changes.steps import apply_steps, changes_by, target_of, unbound
+from gpuscope.analysis.changes.steps import apply_steps, made_again, target_of, unbound
 from gpuscope.analysis.gates import Diagnosis, diagnose, diagnose_job
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Step
@@ -94,8 +94,7 @@ class Trials:
         return outcome._replace(proven=proven and not self._has_a_risky_deletion(steps))
 
     def _has_a_risky_deletion(self, steps: Sequence[Step]) -> bool:
-        changed = changes_by(self.case, steps)
-        remade = [obj for obj, changes in changed if lifecycle.must_be_made_again(obj, changes)]
+        remade = made_again(self.case, steps)
         evicted = (pod.obj for pod in lifecycle.evicted(self.case, steps))
         races = any(lifecycle.has_unseen_owner(self.case, obj) for obj in remade if obj.kind == "Pod")
         return races or any(map(lifecycle.may_linger, (*remade, *evicted)))

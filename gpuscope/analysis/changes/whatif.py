@@ -21,8 +21,7 @@ from gpuscope.systems.common.case import Case
 from gpuscope.systems.common.system import QuotaChange
 from gpuscope.systems.kube.cluster import cluster
 from gpuscope.systems.kube.fit import fit
-from gpuscope.systems.kube.fit.placement import CORDON
-from gpuscope.systems.kube.nodegate.cluster_fixes import new_node
+from gpuscope.systems.kube.nodegate.cluster_fixes import new_node, uncordoned
 from gpuscope.systems.kube.nodegate.edits import drop_constraint, set_request
 from gpuscope.systems.kube.podsets import PodSet
 from gpuscope.systems.kube.waiting import waiting
@@ -204,12 +203,8 @@ def set_cordon(case: Case, name: str, cordoned: bool) -> Case:
     if _without_outside_node(case, name):
         raise InputError(f"{name} is no Kubernetes node, so it has no cordon. It can be drained or removed.")
     node = object_named(case, name, "Node")
-    taints = node.get("spec", "taints", default=[])
-    kept = [taint for taint in taints if cordoned or taint.get("key") != CORDON.key]
-    values: dict[tuple[str | int, ...], object] = {("spec", "unschedulable"): cordoned or None}
-    if kept != taints:
-        values["spec", "taints"] = kept or None
-    return apply_steps(case, [set_fields(node, values)])
+    step = set_fields(node, {("spec", "unschedulable"): True}) if cordoned else uncordoned(node)
+    return apply_steps(case, [step])
 
 
 def drain(case: Case, name: str) -> Case:

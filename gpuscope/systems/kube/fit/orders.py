@@ -13,15 +13,14 @@ import numpy as np
 from gpuscope.systems.kube.cluster import Ints, Mask
 from gpuscope.systems.kube.fit.probe import Probe
 from gpuscope.systems.kube.fit.resources import wanted_ports
-from gpuscope.systems.kube.fit.result import CHECKS, Fit
-from gpuscope.systems.kube.fit.room import room_by_size
+from gpuscope.systems.kube.fit.result import Fit
+from gpuscope.systems.kube.fit.room import BUT_SPREAD, room_by_size
 from gpuscope.systems.kube.fit.topology import Term, is_first_of_its_kind, own_terms, spreads
 from gpuscope.systems.kube.fit.volumes import volumes_to_take
 
 _MOST_ORDERS = 48
 #: Over all orders together. A job with more pods than this is not judged.
 _MOST_PLACEMENTS = 4000
-_BUT_SPREAD = tuple(check for check in CHECKS if check != "PodTopologySpread")
 
 
 class Batch(NamedTuple):
@@ -51,7 +50,7 @@ class _Kind:
         fit, probe, probes = batch.fit, batch.fit.probe, [other.fit.probe for other in batches]
         self.pods, self.labels = batch.pods, probe.nodes.labels
         self.supplies = [s for s in (*fit.supplies, *volumes_to_take(probe)) if s.need and s.per_pod]
-        self.open: Mask = ~fit.failed(*_BUT_SPREAD) & ~fit.unknown() & (room_by_size(self.supplies) > 0)
+        self.open: Mask = ~fit.failed(*BUT_SPREAD) & ~fit.unknown() & (room_by_size(self.supplies) > 0)
         #: By batch: whether it closes its node to this one, and the labels whose whole domain it closes.
         self.clashes = [
             _share_a_port(probe, other) or (batch.one_to_a_node and other is probe) for other in probes

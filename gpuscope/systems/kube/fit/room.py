@@ -12,7 +12,7 @@ from gpuscope.systems.kube.fit.resources import wanted_ports
 from gpuscope.systems.kube.fit.result import CHECKS, Fit
 from gpuscope.systems.kube.fit.topology import Spread, is_first_of_its_kind, own_terms, per_domain, spreads
 
-_BUT_SPREAD = tuple(check for check in CHECKS if check != "PodTopologySpread")
+BUT_SPREAD = tuple(check for check in CHECKS if check != "PodTopologySpread")
 _UNLIMITED = 2**31
 
 
@@ -35,7 +35,7 @@ def copies_per_node(result: Fit, *, hopeful: bool = False) -> Ints:
     probe = result.probe
     if not (result.possible if hopeful else result.feasible).any():
         return np.zeros(len(probe.nodes), np.int64)
-    usable = ~result.failed(*_BUT_SPREAD) & (hopeful | ~result.unknown())
+    usable = ~result.failed(*BUT_SPREAD) & (hopeful | ~result.unknown())
     copies = np.where(usable, _UNLIMITED, 0)
     copies = np.minimum(copies, room_by_size(result.supplies))
     if wanted_ports(probe):
