@@ -12,7 +12,7 @@ from gpuscope.core.objects import Json, Obj
 from gpuscope.core.quantities import format_units
 from gpuscope.core.refs import Target
 from gpuscope.core.wording import listed
-from gpuscope.systems.kube.cluster import Cluster, Ints, Taint
+from gpuscope.systems.kube.cluster import Cluster, Ints, Mask, Taint
 from gpuscope.systems.kube.cluster.nodes import HOSTNAME
 from gpuscope.systems.kube.fit import Fit
 from gpuscope.systems.kube.fit.placement import CORDON, untolerated
@@ -40,12 +40,16 @@ def one_to_a_node(weighing: Weighing) -> bool:
     return apart or bool(wanted_ports(probe)) or weighing.pods.per_node
 
 
+def healthy_nodes(weighing: Weighing) -> Mask:
+    """Those whose taints a toleration or an uncordon may get the pod past."""
+    lists = untolerated(weighing.fit.probe)
+    healthy = [all(taint.key == CORDON.key or is_tolerable(taint) for taint in taints) for taints in lists]
+    return np.array(healthy, np.bool_)[weighing.nodes.taint_lists[0]]
+
+
 def uncordon(weighing: Weighing) -> Iterator[Candidate]:
     nodes, lists = weighing.nodes, untolerated(weighing.fit.probe)
-    healthy = np.array(
-        [all(t.key == CORDON.key or is_tolerable(t) for t in taints) for taints in lists], np.bool_
-    )
-    cordoned = nodes.cordoned & healthy[nodes.taint_lists[0]]
+    cordoned = nodes.cordoned & healthy_nodes(weighing)
     chosen = next(
         (mask & cordoned for mask in best_nodes(weighing, "node-taint")[:3] if (mask & cordoned).any()),
         cordoned[:0],

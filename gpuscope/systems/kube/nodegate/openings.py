@@ -18,9 +18,9 @@ from gpuscope.systems.kube.fit.placement import CORDON, NODE_TERMS, selected, un
 from gpuscope.systems.kube.fit.room import room_by_size
 from gpuscope.systems.kube.fit.topology import kept_off, repelling_pods
 from gpuscope.systems.kube.nodegate import edits
-from gpuscope.systems.kube.nodegate.cluster_fixes import is_fixed, one_to_a_node, uncordoned
+from gpuscope.systems.kube.nodegate.cluster_fixes import healthy_nodes, is_fixed, one_to_a_node, uncordoned
 from gpuscope.systems.kube.nodegate.guesses import ways_to_match
-from gpuscope.systems.kube.nodegate.job_fixes import is_tolerable, within_reach
+from gpuscope.systems.kube.nodegate.job_fixes import within_reach
 from gpuscope.systems.kube.nodegate.weighing import Weighing
 
 _MOST_EVICTED = 8
@@ -56,9 +56,7 @@ def stop_repellers(weighing: Weighing) -> Iterator[Candidate]:
 
 def _nearest_first(weighing: Weighing) -> Ints:
     """The nodes that a change could open, by how much is wrong with each."""
-    fit, nodes = weighing.fit, weighing.nodes
-    healthy = [all(t.key == CORDON.key or is_tolerable(t) for t in own) for own in untolerated(fit.probe)]
-    usable = np.array(healthy, np.bool_)[nodes.taint_lists[0]] & ~weighing.refused("volume")
+    fit, usable = weighing.fit, healthy_nodes(weighing) & ~weighing.refused("volume")
     distance = sum(fit.failed(check).astype(np.int64) for check in _CHECKS) + 2 * ~weighing.roomy
     for supply in fit.supplies:
         distance += supply.too_small * (20 if is_extended(supply.resource) else 4)
