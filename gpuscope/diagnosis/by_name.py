@@ -24,6 +24,7 @@ from gpuscope.kubernetes.history.columns import SECOND, among
 from gpuscope.kubernetes.history.event_verdicts import REFUSALS
 from gpuscope.kubernetes.history.records import said
 from gpuscope.kubernetes.history.silent_waits import SHORTEST_SILENT_WAIT
+from gpuscope.kubernetes.statements.outcomes import what_happened
 from gpuscope.kubernetes.workloads.owners import owners
 from gpuscope.kubernetes.workloads.roles import is_finished
 
@@ -78,7 +79,12 @@ def _has_a_past(case: Case, name: str, present: Diagnosis | None) -> bool:
     if ((own["started"] - own["created"]).dt.total_seconds() * SECOND >= SHORTEST_SILENT_WAIT).any():
         return True
     told = said(case)
-    return bool((told["object"].isin([bare, *own["pod"]]) & among(told["reason"], *REFUSALS)).any())
+    told = told[told["object"].str.startswith(bare) | told["object"].isin(own["pod"])]
+    if (told["object"].isin([bare, *own["pod"]]) & among(told["reason"], *REFUSALS)).any():
+        return True
+    # A pod that was stopped is gone, and only its name ties it to the job.
+    words = told[["kind", "type", "reason", "message"]].drop_duplicates().to_numpy().tolist()
+    return any(what_happened(*each) in _STOPS for each in words)
 
 
 def _present(case: Case, name: str) -> Diagnosis | None:

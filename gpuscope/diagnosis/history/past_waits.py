@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -34,12 +35,16 @@ def past_waits_of(case: Case, story: Reason) -> list[Reason]:
     """Those of one job, where there is no log for `past_waits` to go by."""
     if len(case.testimony(VERDICTS)):
         return []
+    return _ended(case, episodes_of(case, story.subject, story.focus.related))
+
+
+def episodes_of(case: Case, job: Ref, pods: Iterable[Ref]) -> pd.DataFrame:
     episodes = case.table(EPISODES)
-    own = {ref.path for ref in (story.subject, *story.focus.related)}
+    own = {ref.path for ref in (job, *pods)}
     is_own = episodes["job"].isin(own)
-    named_after = episodes["job"][episodes["job"].str.contains(story.subject.name, regex=False)]
+    named_after = episodes["job"][episodes["job"].str.contains(job.name, regex=False)]
     is_own |= named_after.map(without_uid).isin(own).reindex(episodes.index, fill_value=False)
-    return _ended(case, episodes[is_own])
+    return episodes[is_own]
 
 
 def _ended(case: Case, episodes: pd.DataFrame) -> list[Reason]:

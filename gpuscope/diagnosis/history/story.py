@@ -13,6 +13,7 @@ from gpuscope.core.records import replace
 from gpuscope.core.refs import Evidence, Ref
 from gpuscope.core.wording import without_uid
 from gpuscope.diagnosis.history import Happening
+from gpuscope.diagnosis.history.past_waits import episodes_of
 from gpuscope.diagnosis.jobs import is_named
 from gpuscope.engine.case import Case
 from gpuscope.kubernetes.history.happenings import timeline_about, times_of
@@ -23,6 +24,8 @@ _STOPS = ("preempted", "evicted")
 _STARTS = ("admitted", "placed", "started")
 #: The pods of one job that do the same within this time are told as one step.
 _TOGETHER = timedelta(seconds=30)
+_CUT_OFF = timedelta(seconds=1)
+_TO_MAKE_PODS = timedelta(minutes=1)
 #: The outline tells this many steps whole.
 _OUTLINED = 2
 _MOST_JOBS, _MOST_STEPS, _MOST_QUOTED = 5, 12, 4
@@ -135,6 +138,25 @@ def _told(step: _Step, now: datetime | None) -> Remark:
     )
 
 
+def _is_just_before(start: Happening, stop: Happening) -> bool:
+    """Times are cut to the second, so a replacement may seem to be placed before the stop."""
+    return start.what == "placed" and bool(start.time and stop.time and stop.time - start.time < _CUT_OFF)
+
+
+def _pods_in(steps: Sequence[_Step]) -> set[Ref]:
+    return {Ref("Pod", each.job.namespace, each.pod) for step in steps for each in step if each.pod}
+
+
+def _waited_from_the_first(case: Case, since: Happening, start: Happening, steps: Sequence[_Step]) -> bool:
+    """Whether the time up to the first start in the input was a wait. Pods that are gone may have run."""
+    if since.what != "submitted" or not (since.time and start.time):
+        return False
+    if since.pod or start.what == "admitted" or start.time - since.time < _TO_MAKE_PODS:
+        return True
+    episodes = episodes_of(case, since.job, _pods_in(steps))
+    return bool((episodes["start"] < since.time + _TO_MAKE_PODS).any())
+
+
 def _outline(case: Case, steps: Sequence[_Step], bare: str) -> Iterator[Remark]:
     """From the last time that it was stopped, or else from its submission."""
     now = case.facts.as_of
@@ -145,18 +167,20 @@ def _outline(case: Case, steps: Sequence[_Step], bare: str) -> Iterator[Remark]:
     starts = [step for step in later if step[0].what in _STARTS]
     if stops:
         # Its other pods may have started meanwhile, and they do not replace this one.
-        earlier = {each.pod for step in steps[:opening] for each in step} - {
-            each.pod for each in steps[opening]
-        }
-        starts = [step for step in starts if step[0].pod is None or step[0].pod not in earlier]
+        stopped = {each.pod for each in steps[opening]}
+        earlier = {each.pod for step in steps[:opening] for each in step if not _is_just_before(each, since)}
+        starts = [step for step in starts if step[0].pod is None or step[0].pod not in earlier - stopped]
+        if starts and not stopped & {None, *(step[0].pod for step in starts)}:
+            # How a pod that has been replaced ends is no longer the job's story.
+            later = [step for step in later if step[0].pod not in stopped]
     yield _told(steps[opening], now)
     if starts:
         # Of the steps that lead up to running, the last that the input shows.
         start = max(starts, key=lambda step: _STARTS.index(step[0].what))
         waited = _span(since.time, start[0].time)
-        if waited and since.what not in _STARTS:
+        if waited and (stops or _waited_from_the_first(case, since, starts[0][0], steps)):
             yield Remark("story.waited", span=waited)
-        is_last = steps[-1][0].what in _STARTS
+        is_last = later[-1][0].what in _STARTS
         if stops:
             verb = "running-again" if is_last and start[0].what == "started" else "again"
             yield Remark(f"story.{verb}", what=start[0].what, time=_clock(start[0].time, now))
@@ -164,8 +188,8 @@ def _outline(case: Case, steps: Sequence[_Step], bare: str) -> Iterator[Remark]:
             yield _told(start, now)
         if not stops and starts[-1] is not start and starts[-1][0].what == start[0].what:
             yield _told(starts[-1], now)
-    if later and steps[-1][0].what in ("failed", "finished", *_STOPS):
-        yield _told(steps[-1], now)
+    if later and later[-1][0].what in ("failed", "finished", *_STOPS):
+        yield _told(later[-1], now)
     elif stops and not starts:
         key = "story.waits-again" if pod_sets_of(case, since.job) else "story.not-again"
         yield Remark(key, span=_span(since.time, now))
@@ -178,7 +202,6 @@ def _story(case: Case, steps: Sequence[_Step], bare: str) -> Reason:
     remarks = [Remark("story.left-out", count=len(steps) - len(shown))] if len(shown) < len(steps) else []
     remarks += [Remark("story.step", step=_told(step, now)) for step in shown]
     quoted = [step[0].evidence for step in (*stops, steps[-1]) if step[0].message]
-    pods = {Ref("Pod", job.namespace, each.pod) for step in steps for each in step if each.pod}
     return Reason(
         "history",
         "story",
@@ -191,5 +214,5 @@ def _story(case: Case, steps: Sequence[_Step], bare: str) -> Reason:
         basis="reported",
         severity="info",
         evidence=list(dict.fromkeys(quoted))[-_MOST_QUOTED:],
-        focus=Focus(related=frozenset(pods)),
+        focus=Focus(related=frozenset(_pods_in(steps))),
     )

@@ -7,13 +7,20 @@ from collections import Counter
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from gpuscope.core.objects import Obj
 from gpuscope.core.quantities import to_natural
 from gpuscope.core.refs import Ref
 from gpuscope.core.resources import is_gpu
 from gpuscope.core.vectors import times
+from gpuscope.engine.state import Ints
 from gpuscope.kubernetes.cluster import pods
+from gpuscope.kubernetes.history.columns import SECOND, among, distinct_rows
 from gpuscope.kubernetes.history.happenings import Timeline
+from gpuscope.kubernetes.history.pod_times import created_at, placed_at
+from gpuscope.kubernetes.history.verdict_rows import LATE_NEWS
 from gpuscope.kubernetes.requests import Amounts, amounts, pod_requests
 from gpuscope.kubernetes.workloads.fields import mapping, number, records
 from gpuscope.kubernetes.workloads.owners import owners
@@ -36,11 +43,18 @@ def _gpus_in(asked: Amounts | None) -> float:
     return sum(to_natural(resource, units) for resource, units in asked.items() if is_gpu(resource))
 
 
+def _ref(kind: str, unit: str) -> Ref:
+    namespace, _, name = unit.rpartition("/")
+    return Ref(kind, namespace or None, name)
+
+
 class Demands:
     """A `unit` is as in `JobNames.added_to`. Its `kind` is Pod, PodGroup, or any other for a whole job."""
 
     def __init__(self, past: Timeline) -> None:
         self._past, self._case = past, past.case
+        self._alike: dict[Ref, Amounts | None] = {}
+        self._running_pods: dict[Ref, list[tuple[float, int]]] = {}
 
     @cached_property
     def _workloads(self) -> dict[str, Obj]:
@@ -59,12 +73,58 @@ class Demands:
         workload = self._workloads.get(unit)
         return workload is not None and self._case.objects.get(workload.ref) is workload
 
+    def gpus_at(self, rows: pd.DataFrame, times: Ints) -> Any:
+        """Of each `kind` and `unit` at its time, since a pod's name may have gone to one of another size."""
+        numbers, units = distinct_rows(rows, ("kind", "unit"))
+        gpus = np.array([self.gpus(*unit) for unit in units], float)[numbers]
+        has_past = among(rows["kind"], "Pod") & among(rows["unit"], *self._earlier_pods)
+        for row in np.flatnonzero(has_past).tolist():
+            if pod := self.pod_at(units[numbers[row]][1], times[row]):
+                gpus[row] = _gpus_in(self._requests(pod))
+        return gpus
+
+    def gpus_lacking(self, waits: pd.DataFrame) -> Any:
+        """A job does not wait for the GPUs of its pods that ran throughout. It lacks one pod at the least."""
+        gpus = self.gpus_at(waits, waits["start"].to_numpy())
+        may_run_in_part = ~among(waits["kind"], "Pod", "Workload") & (gpus > 0)
+        own = waits.loc[may_run_in_part, ["kind", "unit", "start", "end", "ongoing"]].to_numpy().tolist()
+        for row, (kind, unit, start, end, ongoing) in zip(np.flatnonzero(may_run_in_part), own, strict=True):
+            # The pods that fit may be placed a moment after the first refusal of the others.
+            by = start + LATE_NEWS if ongoing or end - start > 2 * LATE_NEWS else start - SECOND
+            if held := [size for size, at in self._running(_ref(kind, unit)) if at <= by]:
+                gpus[row] = max(gpus[row] - sum(held), min(held))
+        return gpus
+
+    def _running(self, ref: Ref) -> list[tuple[float, int]]:
+        """The GPUs of each pod of its job that holds some, and when that was placed."""
+        job = self._past.names.top(ref)
+        if job not in self._running_pods:
+            own = (pod.obj for pod in owners(self._case).pods(job))
+            sizes = ((_gpus_in(self._requests(pod)), placed_at(pod)) for pod in own)
+            self._running_pods[job] = [(size, at) for size, at in sizes if size > 0 and at is not None]
+        return self._running_pods[job]
+
+    @cached_property
+    def _earlier_pods(self) -> dict[str, list[Obj]]:
+        found: dict[str, list[Obj]] = {}
+        for obj in self._case.objects.superseded:
+            if obj.kind == "Pod" and not obj.proposal:
+                found.setdefault(obj.ref.path, []).append(obj)
+        return found
+
+    def pod_at(self, unit: str, at: int) -> Obj | None:
+        """The last revision of the pod that had this name at that time."""
+        revisions = (self._case.objects.get(_ref("Pod", unit)), *reversed(self._earlier_pods.get(unit, ())))
+        return next((pod for pod in revisions if pod and created_at(pod) <= at), None)
+
     def gpus(self, kind: str, unit: str) -> float:
-        namespace, _, name = unit.rpartition("/")
-        ref = Ref(kind, namespace or None, name)
+        ref = _ref(kind, unit)
         if kind == "Pod":
             return _gpus_in(self._of_pod(ref) or self.of_admission(unit))
-        asked = self.of_admission(unit) or self._of_job(self._past.names.top(ref))
+        names = self._past.names
+        asked = self.of_admission(unit) or self._of_job(
+            names.top(names.with_its_kind(ref) if kind == "Workload" else ref)
+        )
         group = self._case.objects.get(ref) if kind == "PodGroup" else None
         return _gpus_in(asked or (group and amounts(group.get("spec", "minResources"))) or None)
 
@@ -80,6 +140,27 @@ class Demands:
                 total.update(times(pod_requests(mapping(own, "template")), number(own, "count", default=1)))
         return dict(total) or None
 
+    def reclaimed(self, unit: str) -> list[Amounts]:
+        """What each pod gave back that has finished, and that its admitted job needs no other for."""
+        workload = self._workloads.get(unit)
+        if workload is None:
+            return []
+        body = workload.body
+        wanted = {
+            own.get("name"): number(own, "count", default=1) for own in records(body, "spec", "podSets")
+        }
+        done = {own.get("name"): number(own, "count") for own in records(body, "status", "reclaimablePods")}
+        given_back = []
+        for assigned in records(body, "status", "admission", "podSetAssignments") if done else ():
+            name = assigned.get("name")
+            admitted = number(assigned, "count") or wanted.get(name) or 1
+            each = {
+                resource: units // admitted
+                for resource, units in amounts(assigned.get("resourceUsage")).items()
+            }
+            given_back += [each] * min(done.get(name, 0), admitted - wanted.get(name, 0) + done.get(name, 0))
+        return given_back
+
     def _of_pod(self, ref: Ref) -> Amounts | None:
         """One that is gone asked for what its siblings ask for, if they are all alike."""
         if pod := self._case.objects.get(ref):
@@ -91,14 +172,10 @@ class Demands:
             self._alike[job] = asked[0] if are_alike else None
         return self._alike[job]
 
-    @cached_property
-    def _alike(self) -> dict[Ref, Amounts | None]:
-        return {}
-
     def _requests(self, pod: Obj) -> Amounts | None:
         """Part of a pod proves no zero."""
-        index = pods(self._case)
-        asked = index.requests_of(self._positions[id(pod)])
+        position = self._positions.get(id(pod))
+        asked = pod_requests(pod.body) if position is None else pods(self._case).requests_of(position)
         return None if pod.partial and not _gpus_in(asked) else asked or {"pods": 1}
 
     @cached_property
@@ -124,16 +201,15 @@ class Demands:
         return dict(+total) or None
 
     def queue(self, kind: str, unit: str) -> str:
-        objects = self._case.objects
-        namespace, _, name = unit.rpartition("/")
-        job = self._past.names.top(Ref(kind, namespace or None, name)) if self._workloads else None
+        objects, ref = self._case.objects, _ref(kind, unit)
+        job = self._past.names.top(ref) if self._workloads else None
         if workload := self._workloads.get(unit) or (job and self._workloads.get(job.path)):
             local = objects.get(
                 Ref("LocalQueue", workload.namespace, workload.get("spec", "queueName") or "")
             )
             named = workload.get("status", "admission", "clusterQueue")
             return str(named or (local and local.get("spec", "clusterQueue")) or "")
-        obj = objects.get(Ref(kind, namespace or None, name))
+        obj = objects.get(ref)
         if obj and kind == "Pod":
             index = pods(self._case)
             route = index.pools.routes.meanings[index.route[self._positions[id(obj)]]]

@@ -25,7 +25,6 @@ from gpuscope.kubernetes.history.columns import (
     changes,
     chosen,
     coded_text,
-    distinct_rows,
     first_given,
     is_dated,
     mapped,
@@ -247,11 +246,12 @@ def _stretches(whole: pd.DataFrame, refusals: TurningPoints, rows: pd.DataFrame)
     is_sibling = among(rows["verdict"], "overused").take(refusals.row)
     if is_sibling.any():
         is_sibling &= ~changes(refusals.of(rows["verdict"]), refusals.of(rows["message"]))
-    is_new = changes(refusals.wait, refusals.of(rows["resource"]))
+    fullest = _with_resources(refusals, rows)
+    is_new = changes(refusals.wait, fullest.of(rows["resource"]))
     is_new |= changes(refusals.of(rows["code"])) & ~is_sibling
-    opening = refusals.take(is_new)
+    opening = fullest.take(is_new)
     own = {name: whole[name].to_numpy().take(opening.wait) for name in ("start", "last", "end", "ongoing")}
-    is_first, first = changes(opening.wait), opening.of(rows["first"])
+    is_first, first = changes(opening.wait), refusals.take(is_new).of(rows["first"])
     is_last = np.roll(is_first, -1)
     last = np.maximum.reduceat(refusals.of(rows["last"]), np.flatnonzero(is_new))
     start = np.where(is_first, own["start"], first)
@@ -269,6 +269,17 @@ def _stretches(whole: pd.DataFrame, refusals: TurningPoints, rows: pd.DataFrame)
         ended_by=as_plain(encoded(ended_by.take(order))),
         changed_before=repeated_text("", len(found)),
     )
+
+
+def _with_resources(refusals: TurningPoints, rows: pd.DataFrame) -> TurningPoints:
+    """A refusal that leaves out the resource gives way to a neighbour with the same cause that names it."""
+    is_bare = among(rows["resource"], "").take(refusals.row)
+    if is_bare.all() or not is_bare.any():
+        return refusals
+    same_cause = np.cumsum(changes(refusals.wait, refusals.of(rows["code"])), dtype=np.int64)
+    places = np.arange(len(is_bare))
+    named = nearest_among(same_cause, places, is_bare, ~is_bare)
+    return refusals._replace(row=refusals.row.take(np.where(named < 0, places, named)))
 
 
 def _by_start(start: Ints, units: pd.Series[Any], places: Ints) -> Ints:
@@ -296,7 +307,5 @@ def _gpus_given(found: pd.DataFrame, points: TurningPoints, rows: pd.DataFrame) 
 
 def _add_demands(demands: Demands, found: pd.DataFrame) -> None:
     if found["gpus"].isna().any() or (found["queue"] == "").any():
-        numbers, units = distinct_rows(found, ("kind", "unit"))
-        gpus = np.array([demands.gpus(*unit) for unit in units])[numbers]
-        found["gpus"] = found["gpus"].fillna(pd.Series(gpus, found.index))
+        found["gpus"] = found["gpus"].fillna(pd.Series(demands.gpus_lacking(found), found.index))
         found["queue"] = first_given(found["queue"], mapped(found, ("kind", "unit"), demands.queue))

@@ -131,10 +131,15 @@ def _refusals_after_stops(rows: pd.DataFrame) -> pd.DataFrame:
     is_stop = among(rows["verdict"], "preempted", "evicted")
     if not is_stop.any():
         return rows
-    moment = numbered(rows["unit"], rows["order"])
+    second = numbered(rows["unit"], rows["order"] // SECOND)
     is_start = among(rows["verdict"], "admitted", "reserved", "bound")
-    follows = rows["waits"].to_numpy() & np.isin(moment, np.setdiff1d(moment[is_stop], moment[is_start]))
-    return rows.assign(tie=np.where(follows, np.maximum(rows["tie"], QUEUED_AGAIN), rows["tie"]))
+    follows = rows["waits"].to_numpy() & np.isin(second, np.setdiff1d(second[is_stop], second[is_start]))
+    # A condition's time is cut to the second, and an event's need not be.
+    stopped_at = rows["order"].where(is_stop, UNKNOWN).groupby(second).transform("max")
+    return rows.assign(
+        order=np.where(follows, np.maximum(rows["order"], stopped_at), rows["order"]),
+        tie=np.where(follows, np.maximum(rows["tie"], QUEUED_AGAIN), rows["tie"]),
+    )
 
 
 def _replacements(past: Timeline) -> pd.DataFrame:
@@ -243,13 +248,13 @@ def _happened_verdicts(past: Timeline) -> pd.DataFrame:
     is_queued = among(found["what"], "submitted") & found["unit"].isin(entering["unit"]).to_numpy(bool)
     is_by_queue = among(found["kind"], "Workload") | among(found["reason"], "Stopped")
     is_off = among(found["what"], "evicted") & found["reason"].str.contains(_DEACTIVATED).to_numpy(bool)
-    is_readmitted = among(found["what"], "evicted") & ~is_off
-    if is_readmitted.any():  # an eviction may also be for good
+    is_requeued = among(found["what"], "evicted") & ~is_off
+    if is_requeued.any():  # an eviction that does not say why may be for good
         units, is_admission = numbered(found["unit"]), among(found["what"], "admitted")
-        later = nearest_among(units, found["at"].to_numpy(), is_readmitted, is_admission, direction="forward")
-        is_readmitted = later >= 0
+        later = nearest_among(units, found["at"].to_numpy(), is_requeued, is_admission, direction="forward")
+        is_requeued &= (later >= 0) | found["reason"].str.startswith("EvictedDueTo").to_numpy(bool)
     is_timed = (found["origin"] != RecordOrigin.RECALLED).to_numpy()
-    is_queued |= (among(found["what"], "preempted") | is_readmitted) & is_by_queue & is_timed
+    is_queued |= (among(found["what"], "preempted") | is_requeued) & is_by_queue & is_timed
     # A job may be preempted in the moment in which it ends.
     is_stop, is_end = among(found["what"], "preempted"), among(found["what"], "finished", "failed")
     end = nearest_among(

@@ -31,6 +31,7 @@ from gpuscope.kubernetes.history.columns import (
     nearest_among,
     numbered,
     or_missing,
+    paths,
     previous,
     rows_where,
     split_paths,
@@ -312,6 +313,9 @@ def _without_echoes(found: pd.DataFrame) -> pd.DataFrame:
     is_echo |= is_same & np.isin(stage, (STARTED, ENDED))
     is_echo |= is_same & (stage == PLACED) & ~is_pod & (found["origin"] != RecordOrigin.VERDICT).to_numpy()
     is_echo |= is_pod & goes_on & is_soon & (before == STOPPED) & (stage >= STOPPED)
+    # What is left of a pod that has ended may still be evicted.
+    is_late = is_dated(previous(at)) & (at > previous(at) + _SAME_MOMENT)
+    is_echo |= is_pod & goes_on & is_late & (before == ENDED) & (stage == STOPPED)
     found["at"] = np.where(at == UNKNOWN, at, found.groupby("subject")["at"].cummax())
     found["node"] = first_given(found["node"], text_at(found["node"], _last_placing(found, is_pod)))
     return rows_where(found, ~is_echo)
@@ -340,5 +344,27 @@ def _across_pods_and_job(found: pd.DataFrame) -> pd.DataFrame:
         stop_of_job = np.where(is_stopped_with_job, stop, -1)
         found["by"] = first_given(found["by"], text_at(found["by"], stop_of_job))
         found.loc[text_at(found["what"], stop_of_job) == "preempted", "what"] = "preempted"
-    was_killed = (stop >= 0) & among(found["what"], "failed") & (at[stop] <= at + SECOND)
-    return found.assign(shown=(by_pods < 0) & (end < 0) & ~was_killed & ~among(found["type"], RESERVED))
+    is_told = (
+        (by_pods >= 0) | (end >= 0) | _was_killed(found, is_pod, stops) | _is_after_the_end(found, is_pod)
+    )
+    return found.assign(shown=~is_told & ~among(found["type"], RESERVED))
+
+
+def _was_killed(found: pd.DataFrame, is_pod: Mask, stops: Mask) -> Mask:
+    """Whether a pod failed because its job was stopped while it ran."""
+    job, at = found["job_number"].to_numpy(), found["at"].to_numpy()
+    has_failed = is_pod & among(found["what"], "failed")
+    stop = nearest_among(job, at + SECOND * has_failed, has_failed, stops, GRACE, "backward")
+    is_later_pod = ~changes(found["subject"].to_numpy()) & (previous(at) > at[stop] + _SAME_MOMENT)
+    return np.asarray((stop >= 0) & ~is_later_pod)
+
+
+def _is_after_the_end(found: pd.DataFrame, is_pod: Mask) -> Mask:
+    """Whether a pod was stopped when its whole job had long ended."""
+    job, stage, at = (found[name].to_numpy() for name in ("job_number", "stage", "at"))
+    is_stop, is_end = is_pod & (stage == STOPPED), ~is_pod & (stage == ENDED) & is_dated(at)
+    if not (is_stop.any() and is_end.any()):
+        return np.zeros(len(found), bool)
+    is_end &= (found["unit"] == paths(found["namespace"], found["job"])).to_numpy(bool)
+    before = nearest_among(job, at, is_stop, is_end | (stage < STOPPED), direction="backward")
+    return np.asarray((before >= 0) & is_end[before] & (at > at[before] + _SAME_MOMENT))

@@ -93,7 +93,11 @@ class JobNames:
             return group
         if name != group.name and name.startswith("pg-") and not self._is_a_name(group.namespace, name):
             name = name.removeprefix("pg-")
-        return Ref(self._kinds.get((group.namespace, name), group.kind), group.namespace, name)
+        return self.with_its_kind(group._replace(name=name))
+
+    def with_its_kind(self, job: Ref) -> Ref:
+        """Of a job that has the kind of its group."""
+        return job._replace(kind=self._kinds.get(job[1:], job.kind))
 
     def _is_a_name(self, namespace: str | None, name: str) -> bool:
         """Some schedulers put `pg-` before a group's name, but a job's own name may start so too."""

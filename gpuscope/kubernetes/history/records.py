@@ -28,8 +28,10 @@ from gpuscope.kubernetes.history.columns import (
     first_given,
     mapped,
     micros,
+    numbered,
     parsed_times,
     repeated_text,
+    rows_where,
     stacked,
     text,
 )
@@ -132,7 +134,43 @@ def _event_table(events: Sequence[Obj]) -> tuple[pa.Table, list[Obj]]:
 def event_records(case: Case) -> pd.DataFrame:
     if not case.objects.of("Event"):
         return records_of(0)
-    table, events = _event_table(case.objects.of("Event"))
+    records, events = _records_of_events(case.objects.of("Event"))
+    if older := [obj for obj in case.objects.superseded if obj.kind == "Event"]:
+        records = _with_earlier_repeats(records, events, *_records_of_events(older))
+    return _without_copies(records)
+
+
+def _with_earlier_repeats(
+    records: pd.DataFrame, events: list[Obj], older: pd.DataFrame, revisions: list[Obj]
+) -> pd.DataFrame:
+    """An event keeps only its first time and its last. An export of each change has those between."""
+    places = {(event.namespace, event.name): at for at, event in enumerate(events)}
+    current = np.array([places.get((event.namespace, event.name), -1) for event in revisions], np.int64)
+    if not (current >= 0).any():
+        return records
+    first, last = (records[name].to_numpy()[current] for name in ("first", "last"))
+    is_between = (current >= 0) & (older["last"] > first) & (older["last"] < last)
+    is_between &= ~pd.Index(numbered(current, older["last"])).duplicated()
+    counts = records["count"] - np.bincount(current[is_between], minlength=len(records))
+    repeats = older[is_between].assign(first=older["last"][is_between], count=1)
+    return stacked([records.assign(count=counts.clip(lower=1)), repeats])
+
+
+def _without_copies(records: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet leaves out an event's name, by which its copy in another file would be known."""
+    if records.empty or (records["source"] == records["source"].iloc[0]).all():
+        return records
+    said_so = (records[name] for name in ("kind", "namespace", "object", "reason", "message"))
+    same = numbered(*said_so, records["last"] // SECOND)
+    fullest_first = np.lexsort((-records["count"], records["first"]))
+    sources = pd.Series(numbered(records["source"])).take(fullest_first)
+    is_kept = sources == sources.groupby(same[fullest_first]).transform("first")
+    return rows_where(records, is_kept.sort_index())
+
+
+def _records_of_events(objects: Sequence[Obj]) -> tuple[pd.DataFrame, list[Obj]]:
+    """With the events that its rows come from."""
+    table, events = _event_table(objects)
 
     def first_of(*names: str) -> Any:
         given = [table[name] for name in names if table[name].null_count < len(table)] or [table[names[0]]]
@@ -170,7 +208,7 @@ def event_records(case: Case) -> pd.DataFrame:
         records["by"] = text(related)
     if records["message"].str.startswith(COMBINED).any():
         records["message"] = records["message"].str.removeprefix(COMBINED)
-    return records
+    return records, events
 
 
 def _copied(frame: pd.DataFrame, **columns: Any) -> pd.DataFrame:

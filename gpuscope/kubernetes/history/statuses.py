@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import msgspec
@@ -13,8 +14,10 @@ import pyarrow as pa
 from gpuscope.core.objects import Obj, dig
 from gpuscope.engine.case import Case
 from gpuscope.engine.workloads import workload_kinds
+from gpuscope.inputs.dating import latest_time
+from gpuscope.inputs.logs.clock import to_micros
 from gpuscope.kubernetes.cluster.decoding import as_json
-from gpuscope.kubernetes.history.columns import parsed_times, text
+from gpuscope.kubernetes.history.columns import UNKNOWN, parsed_times, text
 from gpuscope.kubernetes.history.records import RecordOrigin, records_of
 from gpuscope.kubernetes.statements.complaints import disruption_in
 from gpuscope.kubernetes.workloads.fields import condition, records
@@ -207,4 +210,17 @@ def status_records(case: Case, pods: Iterable[Obj]) -> pd.DataFrame:
     is_standing = (frame["what"] == "").to_numpy(bool) & ~is_over[of_row]
     frame.loc[is_standing, "type"] = STANDING
     frame.loc[is_standing, "last"] = frame.groupby("source")["first"].transform("max")[is_standing]
+    # What a later dump lacks still waited when the earlier one was taken.
+    is_gone = np.array([obj in older and case.objects.get(obj.ref) is None for obj in objects])
+    if (was_standing := (frame["what"] == "").to_numpy(bool) & is_gone[of_row]).any():
+        taken_at = frame["source"][was_standing].map(cache(partial(_taken_at, case)))
+        frame.loc[was_standing, "last"] = np.maximum(taken_at, frame["first"][was_standing])
     return frame
+
+
+def _taken_at(case: Case, source: str) -> int:
+    """The last time in a file. It is unknown for one that holds several dumps."""
+    own = [obj for obj in (*case.objects, *case.objects.superseded) if obj.source == source]
+    is_one_dump = len({(obj.group, obj.ref) for obj in own}) == len(own)
+    time = latest_time(obj.passing() for obj in own) if is_one_dump else None
+    return to_micros(time) if time else UNKNOWN

@@ -9,8 +9,11 @@ from gpuscope.core.reasons import Reason, Remark, Severity
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
 from gpuscope.engine.case import Case, derived, original
+from gpuscope.inputs.logs.clock import to_micros
 from gpuscope.kubernetes.events import events
 from gpuscope.kubernetes.history.event_verdicts import timeline_of_waits
+from gpuscope.kubernetes.history.pod_times import ended_at
+from gpuscope.kubernetes.history.verdict_rows import LATE_NEWS
 from gpuscope.kubernetes.jobs import job_focus, pod_sets_of, subject_of
 from gpuscope.kubernetes.placed.jobs import (
     and_others,
@@ -43,10 +46,17 @@ def disrupted_jobs(case: Case) -> Iterator[Reason | GateCheck]:
 def _disruptions(case: Case) -> list[Reason]:
     by_job: dict[Ref, list[Statement]] = {}
     for event in events(case):
-        if disruption(event):
+        if disruption(event) and not _is_of_remains(case, event):
             job = subject_of(case, event.about) if event.about.name else event.about
             by_job.setdefault(job, []).append(event)
     return [_reason(case, job, list(filter(_is_first_hand, said)) or said) for job, said in by_job.items()]
+
+
+def _is_of_remains(case: Case, event: Statement) -> bool:
+    """Whether it evicts a pod that had long ended, as the loss of its node does."""
+    pod = case.objects.get(event.about) if event.about.kind == "Pod" else None
+    ended = pod and ended_at(pod)
+    return bool(ended and event.time and to_micros(event.time) > ended + LATE_NEWS)
 
 
 def _is_first_hand(event: Statement) -> bool:

@@ -1,6 +1,16 @@
 import pytest
 
-from tests.support.history import created, event, placed, preempted_and_back, refused, scope_of, started
+from tests.support.history import (
+    at,
+    created,
+    event,
+    placed,
+    pod,
+    preempted_and_back,
+    refused,
+    scope_of,
+    started,
+)
 
 
 @pytest.mark.parametrize("name", ["train", "ml/train", "job/train", "train-aaaaa"])
@@ -47,3 +57,37 @@ def test_a_job_that_only_its_pods_names_show_has_its_story(first, second):
 def test_a_scale_down_is_an_eviction():
     moved = event("10:00", "Pod/a", "ScaleDown", "deleting pod for node scale down", "cluster-autoscaler")
     assert scope_of(placed("09:00", "a"), moved).history["what"].tolist() == ["placed", "evicted"]
+
+
+@pytest.mark.parametrize(("since", "is_told"), [("08:00:20", True), ("09:58", False)])
+def test_a_job_waited_since_its_submission_only_if_the_input_shows_that(since, is_told):
+    metadata = {"name": "train", "namespace": "ml", "uid": "j", "creationTimestamp": at("08:00")}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "status": {"active": 1}}
+    name = "train-aaaaa"
+    scope = scope_of(job, created(since, "train", name), refused(since, name), placed("10:00", name))
+    (story,) = (finding for finding in scope.explain("train") if finding.code == "history")
+    assert ("waited 2 h" in story.summary) == is_told
+
+
+@pytest.mark.parametrize("replaced", ["10:25", "10:26"])
+def test_a_job_that_runs_again_at_once_still_tells_of_its_eviction(replaced):
+    stop = event(
+        "10:25", "Pod/train-aaaaa", "TaintManagerEviction", "Marking for deletion Pod ml/train-aaaaa"
+    )
+    new = pod("train-bbbbb", replaced, node="gpu-2")
+    new["metadata"]["ownerReferences"] = [
+        {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": True}
+    ]
+    told = [created("10:00", "train", "train-aaaaa"), placed("10:00", "train-aaaaa"), stop]
+    summary = scope_of(*told, new, started("10:26:05", "train-bbbbb")).explain("train")[0].summary
+    assert "evicted at 10:25:00" in summary and "running again since 10:26:05" in summary
+
+
+def test_a_victim_that_is_slow_to_exit_does_not_fail_as_well():
+    ended = [{"name": "main", "state": {"terminated": {"finishedAt": at("10:22"), "exitCode": 137}}}]
+    victim = pod("train-aaaaa", "10:00", node="gpu-1", phase="Failed", containerStatuses=ended)
+    victim["metadata"]["ownerReferences"] = [
+        {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": True}
+    ]
+    stop = event("10:20", "Workload/job-train-1a2b3", "Preempted", "Preempted to accommodate a workload")
+    assert list(scope_of(victim, stop).history["what"]) == ["placed", "preempted"]

@@ -325,3 +325,21 @@ def test_a_sheet_is_read_in_the_zone_of_the_logs(tmp_path):
 def test_the_kubelet_and_the_descheduler_end_a_pod(reason, type, message, what):
     scope = scope_of(placed("09:00", "a"), event("09:01", "Pod/a", reason, message, type=type))
     assert rows(scope.history, "what node") == [("placed", "gpu-1"), (what, "gpu-1")]
+
+
+def test_a_job_in_its_requeue_backoff_still_waits():
+    scope = gs.load(CAPTURES / "kueue" / "pods-ready-timeout" / "cluster.yaml")
+    assert rows(scope.episodes[scope.episodes["ongoing"]], "job") == [("llm/llama",)]
+
+
+@pytest.mark.parametrize(("why", "expected"), [("PodsReadyTimeout", [(1200, True)]), ("Deactivated", [])])
+def test_an_evicted_job_goes_back_to_its_queue(why, expected):
+    about = "Workload/job-fit-1a2b3"
+    told = [event("10:00", about, "Admitted"), event("10:10", about, f"EvictedDueTo{why}", "So it is")]
+    assert waits(*told, LATER, columns="seconds ongoing") == expected
+
+
+def test_a_refusal_that_names_no_resource_starts_no_new_episode():
+    folder = CAPTURES / "volcano" / "seed-pods-zero"
+    scope = gs.load(folder / "cluster.yaml", folder / "scheduler.log")
+    assert rows(scope.episodes, "code resource ongoing") == [("queue-quota", "pods", True)]
