@@ -77,7 +77,7 @@ class Answer(Sequence[Finding]):
             causes = len({finding.code for finding in diagnosis.blockers})
             return f"{counted(jobs, 'job is', 'jobs are')} held back, by {counted(causes, 'cause')}."
         if diagnosis.verdict == "undetermined":
-            return "The input shows no blocker, but it is not enough to rule one out."
+            return diagnosis.absence or "The input shows no blocker, but it is not enough to rule one out."
         passing = {pods.subject for pods in waiting(self._case)} & {
             check.subject for check in diagnosis.checks
         }
@@ -106,7 +106,8 @@ class Answer(Sequence[Finding]):
 
     def overview(self) -> Overview:
         """For the views. Internal."""
-        return Overview(self._case, self._findings, is_named=bool(self._diagnosis.jobs))
+        is_named = bool(self._diagnosis.jobs or self._diagnosis.absence)
+        return Overview(self._case, self._findings, is_named=is_named)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each finding, with its first resource and its first piece of evidence."""

@@ -28,6 +28,7 @@ from gpuscope.kubernetes.cycle import WaitingJob, waiting_jobs
 from gpuscope.kubernetes.dry_run import held_below
 from gpuscope.kubernetes.history.stops import last_stopped
 from gpuscope.kubernetes.preemption import gpus_held
+from gpuscope.kubernetes.waiting import waiting
 
 Prospect = Literal["starts", "preempts", "waits", "never", "unknown"]
 _HAD_A_NODE = frozenset({"cannot-start", "failed"})
@@ -63,7 +64,7 @@ class Forecast(NamedTuple):
 @memoized
 def forecast_of(case: Case, job: WaitingJob) -> Forecast:
     passage = line_of(case).of(job)
-    if _shows_some_namespaces(case):
+    if not _shows_the_line(case):
         passage = passage._replace(position=None)
     outcome, code = _prospect(case, passage.outcome, passage.alone)
     decision, preemption = passage.decision, passage.preemption or Preemption()
@@ -76,7 +77,7 @@ def forecast_of(case: Case, job: WaitingJob) -> Forecast:
         job.ref,
         outcome,
         code,
-        sum(pods.gpus for pods in job.pod_sets) if job.pod_sets else _gpus_without_pods(passage),
+        _gpus_of(passage),
         job.queue,
         job.priority if job.is_priority_known else None,
         None if job.queue_order[1] else parse_time(job.queue_order[2]),
@@ -91,11 +92,10 @@ def forecast_of(case: Case, job: WaitingJob) -> Forecast:
 
 
 @derived()
-def _shows_some_namespaces(case: Case) -> bool:
-    """A line runs through all of them."""
-    kinds = ("Pod", "Workload", "PodGroup")
-    is_narrowed = any(each.kind in kinds and each.namespace for each in case.facts.listed)
-    return is_narrowed and not any(map(case.facts.covers, kinds))
+def _shows_the_line(case: Case) -> bool:
+    """A line runs through all namespaces, and a table of pods has neither their priority nor their times."""
+    is_listed = any(map(case.facts.covers, ("Pod", "Workload", "PodGroup")))
+    return is_listed and not any(pods.partial for pods in waiting(case))
 
 
 def sure_preemption(case: Case, job: WaitingJob) -> Preemption | None:
@@ -131,7 +131,11 @@ def _code_of(passage: Passage, decision: Decision) -> str:
     return "gang-unsatisfied" if is_gang else "insufficient-resource"
 
 
-def _gpus_without_pods(passage: Passage) -> float | None:
+def _gpus_of(passage: Passage) -> float | None:
+    """Part of a pod proves no zero."""
+    pod_sets = passage.job.pod_sets
+    if (gpus := sum(pods.gpus for pods in pod_sets)) or (pod_sets and not any(p.partial for p in pod_sets)):
+        return gpus
     known = (request.focus for request in passage.job.quota_requests)
     return next((focus.gpus for focus in known if focus and focus.asked), _gpus(passage.alone))
 

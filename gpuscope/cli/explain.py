@@ -6,6 +6,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
+from gpuscope import InputError
 from gpuscope.cli import options
 from gpuscope.views.markdown import answer_markdown, screen_markdown
 from gpuscope.views.terminal import answer_text, screen_text
@@ -36,8 +37,10 @@ def add_commands(commands: Commands) -> None:
 
 
 def _explain(arguments: argparse.Namespace) -> int:
-    job = options.take_job(arguments)
-    findings = options.open_scope(arguments).explain(job)
+    word = None if arguments.job else options.take_job(arguments)
+    findings = options.open_scope(arguments).explain(arguments.job or word)
+    if word and arguments.paths and not findings and findings.summary in findings.unknown:
+        raise InputError(f"There is no file {word}. {findings.summary}")
     if arguments.format == "json":
         print(json.dumps(findings.to_dict(), indent=2))
     elif arguments.format == "markdown":

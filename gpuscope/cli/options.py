@@ -149,11 +149,10 @@ def _may_be_a_job(word: str) -> bool:
 
 
 def take_job(arguments: argparse.Namespace) -> str | None:
-    """`--job NAME`, or the one word after a live cluster or a sample."""
-    job: str | None = arguments.job
-    lone_word = len(arguments.paths) == 1 and not Path(arguments.paths[0]).is_file()
-    if job is None and lone_word and (is_live(arguments) or arguments.sample):
-        job = arguments.paths.pop()
-    elif job is None and len(arguments.paths) > 1 and _may_be_a_job(word := arguments.paths[-1]):
-        complain(f"There is no file {word}. To ask about a job of that name, write --job {word}.")
-    return job
+    """The last word, if it follows other input and is no file."""
+    paths: list[str] = arguments.paths
+    if is_live(arguments) or arguments.sample:
+        is_a_job = len(paths) == 1 and not Path(paths[0]).is_file()
+    else:
+        is_a_job = len(paths) > 1 and _may_be_a_job(paths[-1])
+    return paths.pop() if is_a_job else None

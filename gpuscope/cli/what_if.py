@@ -16,7 +16,10 @@ from gpuscope import InputError, Scope
 from gpuscope.cli import options
 from gpuscope.core.objects import Json
 from gpuscope.core.quantities import format_number
-from gpuscope.core.wording import listed
+from gpuscope.core.refs import Ref
+from gpuscope.core.wording import counted, listed
+from gpuscope.diagnosis.jobs import is_named
+from gpuscope.diagnosis.names import suggestion
 from gpuscope.views.markdown import table_block
 from gpuscope.views.safety import markdown_block, markdown_text, printable, printable_lines
 
@@ -65,12 +68,20 @@ _WAITING = (
     "victims",
     "start_by",
 )
+_OUTCOMES = {
+    "starts": "will start",
+    "preempts": "will start by preempting",
+    "waits": "will go on waiting",
+    "never": "can never start",
+    "unknown": "may or may not start",
+}
 _MOST_ROWS = 30
 
 
 def add_commands(commands: Commands) -> None:
     parser = options.add_command(commands, "what-if", _what_if, "try a change, or plan a drain", _EPILOG)
     options.add_input_options(parser)
+    parser.add_argument("--job", metavar="NAME", help="list only this waiting job, as [NAMESPACE/]NAME")
     changes = parser.add_argument_group("changes (each may be repeated)")
     for name, (form, text) in _CHANGES.items():
         changes.add_argument(_flag(name), metavar=form, action="append", default=[], help=text)
@@ -113,11 +124,12 @@ def _what_if(arguments: argparse.Namespace) -> int:
     }
     if arguments.free_nodes is None and (arguments.like or arguments.restart_jobs):
         raise InputError("--like and --restart-jobs go with --free-nodes.")
+    job = arguments.job or options.take_job(arguments)
     scope = options.open_scope(arguments)
     if asked:
         scope = scope.what_if(**asked)
     if arguments.free_nodes is None:
-        answer, is_harmless = _outcome(scope, is_changed=bool(asked))
+        answer, is_harmless = _outcome(scope, job, is_changed=bool(asked))
     else:
         plan = scope.defragment(
             arguments.free_nodes, like=arguments.like, restart_jobs=arguments.restart_jobs
@@ -133,13 +145,22 @@ def _what_if(arguments: argparse.Namespace) -> int:
     return options.OK if is_harmless else options.BLOCKED
 
 
-def _outcome(scope: Scope, *, is_changed: bool) -> tuple[Json, bool]:
-    waiting = scope.waiting
+def _rows_of(waiting: pd.DataFrame, job: str) -> pd.DataFrame:
+    refs = waiting[["kind", "namespace", "job"]].fillna("").to_numpy().tolist()
+    own = waiting.loc[[is_named(Ref(kind, namespace or None, name), job) for kind, namespace, name in refs]]
+    if own.empty:
+        raise InputError(f"No job named {job} is seen to wait.{suggestion(job, waiting['job'].dropna())}")
+    return own
+
+
+def _outcome(scope: Scope, job: str | None, *, is_changed: bool) -> tuple[Json, bool]:
+    waiting = _rows_of(scope.waiting, job) if job else scope.waiting
     if not is_changed:
-        counts = [f"{count} {outcome}" for outcome, count in waiting["outcome"].value_counts().items()]
-        summary = (
-            f"Outcomes of the waiting jobs: {listed(counts, 5)}." if counts else "No job is seen to wait."
-        )
+        counts = waiting["outcome"].value_counts()
+        told = [
+            f"{counted(counts[each], 'job')} {words}" for each, words in _OUTCOMES.items() if each in counts
+        ]
+        summary = f"{listed(told, len(_OUTCOMES))}." if told else "No job is seen to wait."
         return {"summary": summary, "waiting": waiting}, True
     changes = scope.changes
     moves = changes.drain

@@ -47,6 +47,8 @@ class Diagnosis(msgspec.Struct, frozen=True, dict=True):
     checks: Sequence[GateCheck]
     #: The jobs that were asked about by name.
     jobs: frozenset[Ref] = frozenset()
+    #: Set where the input does not show the present state of what was asked about.
+    absence: str | None = None
 
     @cached_property
     def blockers(self) -> list[Finding]:

@@ -42,7 +42,7 @@ def object_named(case: Case, name: str, kind: str | None = None) -> Obj:
     refs = {obj.ref for obj in found}
     found = [obj for obj in found if refs.isdisjoint(owners(case).chain(obj.ref)[1:])]
     if not found:
-        known = (obj.name for obj in (case.objects.of(kind) if kind else case.objects))
+        known = (obj.name for obj in (case.objects.of(kind) if kind else case.objects) if obj.kind != "Event")
         raise InputError(f"The input has no {kind or 'object'} named {name}.{suggestion(name, known)}")
     if len(found) > 1:
         choices = listed(sorted(f"{obj.kind}/{obj.ref.path}" for obj in found), word="or")

@@ -25,9 +25,12 @@ from gpuscope.views.vega import DrawingError, to_svg
 
 Format = Literal["html", "markdown"]
 _MOST_JOBS, _PHONE_WIDTH = 30, 240
+_OTHER_DOCUMENTS = (".pdf", ".doc", ".docx", ".odt", ".xlsx", ".csv", ".json", ".png", ".ipynb")
 
 
 def write_report(case: Case, answer: Answer, path: Path, format: Format | None = None) -> None:
+    if format is None and path.suffix.lower() in _OTHER_DOCUMENTS:
+        raise InputError(f"A report is HTML or Markdown, not {path.suffix}. End its name in .html or .md.")
     format = format or ("markdown" if path.suffix.lower() in (".md", ".markdown") else "html")
     if format not in ("html", "markdown"):
         raise InputError(f"A report is html or markdown, not {format!r}.")

@@ -201,9 +201,10 @@ class _Story:
                 "not known",
                 f"Not known: for {counted(unseen, 'job')}, the input shows no end of the wait.",
             )
-        if last["end"].isna().all() or (self.stops["time"] > last["end"].max()).any():
+        end = last["end"].max()  # missing where the input has only ages
+        if len(self.stops) and (pd.isna(end) or (self.stops["time"] > end).any()):
             return "not known", "Not known: the input does not show that every job ran again."
         gone = last["ended_by"].str.startswith("deleted").sum()
-        ended = f"The last wait ended at {last['end'].max():%Y-%m-%d %H:%M:%S} UTC."
+        ended = "" if pd.isna(end) else f" The last wait ended at {end:%Y-%m-%d %H:%M:%S} UTC."
         deleted = f" {counted(gone, 'job was', 'jobs were')} deleted while waiting." if gone else ""
-        return "over", f"Yes, as far as the input shows. {ended}{deleted}"
+        return "over", f"Yes, as far as the input shows.{ended}{deleted}"

@@ -165,7 +165,8 @@ def _fix(fix: Fix, title: str = "Fix") -> Iterator[ScreenPart]:
 
 def _doubts(answer: Answer, above: Sequence[ScreenPart] = ()) -> Iterator[ScreenPart]:
     if answer.verdict != "blocked":
-        yield from (ScreenPart("text", f"Not known: {text}") for text in answer.unknown[:_MOST_DOUBTS])
+        doubts = [text for text in answer.unknown[:_MOST_DOUBTS] if text != answer.summary]
+        yield from (ScreenPart("text", f"Not known: {text}") for text in doubts)
         given = {line for part in above if part.style == "command" for line in part.text.splitlines()}
         if commands := [command for command in answer.next if command not in given]:
             yield ScreenPart("fix", "To settle it, run:")

@@ -323,6 +323,21 @@ def test_one_namespace_does_not_show_the_line(flag, positions, tmp_path):
     assert gs.load(tmp_path).waiting["position"].dropna().tolist() == positions
 
 
+@pytest.mark.parametrize(
+    ("text", "gpus"),
+    [
+        (json.dumps(build.pod("b", 2)), [2]),
+        (
+            "$ kubectl get pods -A\nNAMESPACE  NAME  READY  STATUS\nml         b     0/1    Pending",
+            [],
+        ),
+    ],
+)
+def test_nor_does_one_pod_or_a_table(text, gpus):
+    waiting = gs.parse(text).waiting
+    assert (waiting["position"].isna().tolist(), waiting["gpus"].dropna().tolist()) == ([True], gpus)
+
+
 def test_a_limit_on_running_applications_is_lifted_by_waiting():
     queues = "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [%s]}]}]"
     config = {

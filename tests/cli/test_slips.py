@@ -48,9 +48,30 @@ def test_a_check_does_not_pass_manifests_that_it_could_not_read(healthy, unreada
     assert main(["check", str(manifest), str(unreadable), "--against", str(healthy)]) == status
 
 
-def test_a_job_named_after_files_gets_a_hint(healthy, capsys):
-    main(["explain", str(healthy), "ml/train"])
-    assert "--job ml/train" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("words", "status", "first"),
+    [
+        (["explain", "runs"], 0, "CLEAR: runs has 1 pod"),
+        (["explain", "logs"], 2, "gpuscope: There is no file logs. The input has nothing named logs."),
+        (["explain", "--job", "rusn"], 0, "UNDETERMINED: The input has nothing named rusn."),
+        (["what-if", "runs"], 2, "gpuscope: No job named runs is seen to wait."),
+        (["report", "--out", "incident.pdf"], 2, "gpuscope: A report is HTML or Markdown"),
+    ],
+)
+def test_a_word_after_the_files_is_answered_first(healthy, capsys, monkeypatch, words, status, first):
+    monkeypatch.chdir(healthy.parent)
+    assert main([words[0], str(healthy), *words[1:]]) == status
+    assert "".join(capsys.readouterr()).startswith(first)
+
+
+def test_what_if_lists_one_job(capsys):
+    main(["what-if", "--sample", "node-fragmentation", "--job", "finetune-0", "--format", "json"])
+    assert [row["job"] for row in json.loads(capsys.readouterr().out)["waiting"]] == ["finetune-0"]
+
+
+def test_a_dump_among_the_manifests_is_pointed_out(healthy, capsys):
+    main(["check", str(healthy)])
+    assert "--against" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("command", ["snapshot", "report"])
