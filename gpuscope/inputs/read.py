@@ -37,6 +37,8 @@ __all__ = ["Source", "read_dicts", "read_file", "read_sources", "read_text"]
 
 #: From this size on, a dump takes the fast paths, which know the line of each object but not of each field.
 FAST_FROM = 256 * 1024
+#: An event in a quoted string, one after Loki's labels, or one as Alloy writes it.
+_SHIPPED_EVENT = r'involvedObject[\\"]"|\} +\{".{0,2000}involvedObject|objectAPIversion'
 _YAML_LIST = rb"(?:(?:apiVersion|kind|metadata| {2}\w{1,40}):.{0,999}\n){0,9}items:\r?\n- "
 
 
@@ -79,12 +81,19 @@ def read_file(file: File, allowed: AllowList, zone: tzinfo | None = None) -> Ite
     is_short = len(file.head) < HEAD_BYTES
     if is_short and not head.strip():
         yield Note("It is empty.", file.name)
-    elif not find_event_sheet(head) and _is_one_log(head, is_short):
+    elif not (find_event_sheet(head) or _ships_events(head)) and _is_one_log(head, is_short):
         yield LogDocument(file.name, 1, opener, file.size, file.path)
     else:
         if is_short_ray_log(head):
             yield LogDocument(file.name, 1, opener, file.size, file.path, also_text=True)
         yield from _read_whole(file, head, allowed, zone)
+
+
+def _ships_events(head: str) -> bool:
+    """Whether it has events as an export of log lines holds them, and no program's log."""
+    if "involvedObject" not in head and "objectAPIversion" not in head:
+        return False
+    return bool(re.search(_SHIPPED_EVENT, head)) and not re.search(r"\.go:\d", head)
 
 
 def _is_one_log(head: str, is_short: bool) -> bool:
@@ -114,7 +123,9 @@ def _is_pasted(log: str) -> bool:
 
 def _read_whole(file: File, head: str, allowed: AllowList, zone: tzinfo | None) -> Iterator[Piece]:
     sheet = find_event_sheet(head)
-    most = limits.DUMP_BYTES if sheet or _find_dump(head.encode()) else limits.TEXT_BYTES
+    most = (
+        limits.DUMP_BYTES if sheet or _ships_events(head) or _find_dump(head.encode()) else limits.TEXT_BYTES
+    )
     if file.size > most:
         yield _too_large(file, most)
         return
@@ -134,6 +145,12 @@ def _read_whole(file: File, head: str, allowed: AllowList, zone: tzinfo | None) 
         yield Note(
             f"{cause_of(error)} What came before was used.", file.name, data.count(b"\n") + 1, lost=True
         )
+    if _ships_events(head):
+        from gpuscope.inputs.dumps.shipped_events import read_shipped_events
+
+        if events := read_shipped_events(decode(data), file.name, allowed, zone):
+            yield from events
+            return
     if len(data) >= FAST_FROM and has_mark(data):
         data = decode(data).encode()  # the fast paths work on UTF-8
     if len(data) >= FAST_FROM and (dump := _find_dump(data)):

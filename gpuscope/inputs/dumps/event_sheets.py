@@ -79,13 +79,13 @@ def _cells(row: list[str], sheet: EventSheet) -> dict[str, str] | None:
     return cells if cells["kind"] and cells["name"] and cells["reason"] else None
 
 
-def _time(cell: str, zone: tzinfo | None) -> str | None:
+def utc_time(cell: str, zone: tzinfo | None) -> str | None:
     if (time := parse_stamp(cell)) is None:
         return None
     return time.replace(tzinfo=time.tzinfo or zone or UTC).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def _event(
+def event_of_cells(
     cells: Mapping[str, str], first: str | None, last: str | None, kinds: Mapping[str, str]
 ) -> dict[str, Any]:
     kind, name, namespace = cells["kind"], cells["name"], cells["namespace"] or None
@@ -146,8 +146,8 @@ def read_event_sheet(
             row = ["unreadable"]
         if not (cells := _cells(row, sheet)):
             skipped += [line] if any(row) else []
-        elif (last := _time(cells["last"], zone)) or not cells["last"]:
-            items.add_value(_event(cells, _time(cells["first"], zone), last, kinds), line)
+        elif (last := utc_time(cells["last"], zone)) or not cells["last"]:
+            items.add_value(event_of_cells(cells, utc_time(cells["first"], zone), last, kinds), line)
             if cells["kind"].lower() not in kinds:
                 unknown_kinds.setdefault(cells["kind"], line)
         else:  # without its time it could pass for the latest
