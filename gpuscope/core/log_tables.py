@@ -28,6 +28,9 @@ VERDICTS = schema("decisions", first_seen=TIME, last_seen=TIME, count=COUNT, job
 LOGGED_EVENTS = schema("logged_events", first_seen=TIME, last_seen=TIME, count=COUNT, kind=TEXT,
                        namespace=TEXT, object=TEXT, type=TEXT, reason=TEXT, message=TEXT, reporter=TEXT,
                        what=TEXT, by=TEXT, node=TEXT, queue=TEXT, amounts=TEXT)
+#: Testimony: what a program said of a job before `until` no longer holds, be it a `verdict` or an event with
+#: that `reason`. With an empty `job`, that goes for every job.
+LAPSES = Schema("lapses", {"system": TEXT, "verdict": TEXT, "reason": TEXT, "job": TEXT, "until": TIME})
 # fmt: on
 
 #: Verdicts that neither start nor end a wait.

@@ -11,7 +11,7 @@ from gpuscope.core.reasons import SEVERITIES, Reason
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
 from gpuscope.core.tables import PODS
-from gpuscope.core.wording import counted
+from gpuscope.core.wording import counted, dump_command
 from gpuscope.diagnosis.gates import Diagnosis, diagnose, lost_input
 from gpuscope.diagnosis.history.past_waits import past_waits_of
 from gpuscope.diagnosis.history.story import stories
@@ -21,7 +21,9 @@ from gpuscope.diagnosis.wording import word
 from gpuscope.engine.case import Case
 from gpuscope.engine.workloads import kind_of
 from gpuscope.kubernetes.history.columns import SECOND, among
-from gpuscope.kubernetes.history.event_verdicts import REFUSALS
+from gpuscope.kubernetes.history.episodes import waits
+from gpuscope.kubernetes.history.event_verdicts import REFUSALS, timeline_of_waits
+from gpuscope.kubernetes.history.happenings import timeline
 from gpuscope.kubernetes.history.records import said
 from gpuscope.kubernetes.history.silent_waits import SHORTEST_SILENT_WAIT
 from gpuscope.kubernetes.statements.outcomes import what_happened
@@ -33,13 +35,14 @@ _STOPS = ("preempted", "evicted", "failed")
 
 def diagnose_named(case: Case, name: str) -> Diagnosis:
     """What concerns a pod, a workload with all that it owns, or a queue."""
-    present = _present(case, name)
+    present = _present(case, name) or _still_waiting(case, name)
     told = list(stories(case, name)) if _has_a_past(case, name, present) else []
     if present is None and not told:
         return _not_found(diagnose(case), name)
-    if present is None:
+    present = present or Diagnosis([], [])
+    if told and not present.checks and all(finding.severity == "info" for finding in present.findings):
         reason = f"The input shows what happened to {name}, and not its present state."
-        present = Diagnosis([], [GateCheck("admission", "unknown", None, reason)])
+        present = replace(present, checks=[GateCheck("admission", "unknown", None, reason)], absence=reason)
     findings = list(present.findings)
     for story in told:
         _add_story(findings, word(story, case.systems))
@@ -100,6 +103,26 @@ def _present(case: Case, name: str) -> Diagnosis | None:
         return Diagnosis([word(reason, case.systems) for reason in turned_off], [])
     if named:
         return Diagnosis([], [GateCheck("admission", "unknown", None, f"No pod of {name} is seen to wait.")])
+    return None
+
+
+def _still_waiting(case: Case, name: str) -> Diagnosis | None:
+    """A log may show a job's wait without a refusal, or under the name of the job's group."""
+    found, bare = waits(case), name.rpartition("/")[2]
+    if found.empty:
+        return None
+    own = found[found["ongoing"] & found["unit"].str.contains(bare, regex=False)]
+    for kind, unit, system, seconds in own[["kind", "unit", "system", "seconds"]].to_numpy().tolist():
+        namespace, _, own_name = unit.rpartition("/")
+        ref = Ref(kind, namespace or None, own_name)
+        job = (timeline_of_waits(case) or timeline(case)).names.top(ref)
+        if not (is_named(ref, name) or is_named(job, name)):
+            continue
+        if refs := diagnose(case).index.refs_named(unit):
+            return _of_objects(case, name, refs)
+        lasted = f", after {seconds:.0f} s" if seconds > 0 else ""
+        reason = f"{system} shows {name} still waiting at the end of the input{lasted}, and gives no reason."
+        return Diagnosis([], [GateCheck("admission", "unknown", ref, reason, next=[dump_command()])])
     return None
 
 
@@ -175,4 +198,5 @@ def _not_found(whole: Diagnosis, name: str) -> Diagnosis:
         reason += " These findings come from messages that do not say what they are about."
     else:
         reason += suggestion(name, (ref.name for finding in whole.findings for ref in refs_of(finding)))
-    return Diagnosis(nameless, [GateCheck("admission", "unknown", None, reason)])
+    doubt = GateCheck("admission", "unknown", None, reason)
+    return Diagnosis(nameless, [doubt], absence=None if nameless else reason)

@@ -9,6 +9,13 @@ from typing import Literal
 
 ISO = r"\d{4}[-/]\d\d[-/]\d\d[T ]{1,2}\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 _UNIT = r"\S{1,253} [\w.@/-]{1,99}(?:\[\d{1,9}\])?:(?: |$)"
+#: stern names the pod and the container, and perhaps the namespace. Only a record after them proves that.
+_STERN = (
+    r"(?:[a-z0-9-]{1,63} )?[a-z0-9.]{1,99}+-[a-z0-9.-]{1,250}+ [a-z][a-z0-9-]{0,62}+"
+    rf'(?= (?:\{{"|{ISO}\s{{1,9}}(?:\x1b|[A-Z]{{4}}|\{{"|\d{{4}}-)))'
+)
+_MOST_TAGS = 8
+_MOST_IN_A_ROW = 2
 
 #: The first that matches counts. Some hold only in a log file or only in a paste, since in the other
 #: they could take the start of a message for a prefix.
@@ -17,6 +24,7 @@ _PREFIXES = (
     ("log", rf"(?P<journal>{ISO})(?<!Z) {_UNIT}"),
     ("log", r"\d{13}\t"),  # Grafana's text has milliseconds before the time
     ("log", r"(?:\[\d{1,9}\] )?[\w.*-]{1,600}: \[\[?(?P<fluent>\d{10}\.\d{1,9}), (?:\{\}\], )?(?=\{)"),
+    ("log", rf"{_STERN} "),
     ("paste", rf"[^\t\n]{{1,80}}\t[^\t\n]{{1,80}}\t{ISO}(?:[ \t]|$)"),  # a CI job and its step
     ("paste", r"\[\d\d:\d\d:\d\d\](?:[ \t]|$)|\d\d:\d\d:\d\d(?: |$)"),
     ("paste", r"[a-z][\w.-]{0,60}[-_]\d{1,3} {1,20}\|(?: |$)"),  # docker compose
@@ -36,16 +44,30 @@ def prefix_pattern(source: Literal["log", "paste"]) -> re.Pattern[str]:
 
 
 def without_prefixes(pasted: Sequence[str]) -> list[str]:
-    return _without_numbers(list(map(_without_prefix, pasted)))
+    return _without_numbers(list(map(_without_prefix, map(SternTags().strip, pasted))))
+
+
+class SternTags:
+    """Takes stern's tag off each line. A record shows the tag, which the lines under it have too."""
+
+    def __init__(self) -> None:
+        self._match = re.compile(_STERN, re.ASCII).match
+        self._known: tuple[str, ...] = ()
+
+    def strip(self, line: str) -> str:
+        if (found := self._match(line)) and f"{found[0]} " not in self._known:
+            self._known = (f"{found[0]} ", *self._known[:_MOST_TAGS])
+        return next((line[len(tag) :] for tag in self._known if f"{line} ".startswith(tag)), line)
 
 
 def _without_prefix(line: str) -> str:
-    match = prefix_pattern("paste").match(line)
-    if match is None:
-        return line
-    rest = line[match.end() :]
-    # A time before a level belongs to the program's own log format.
-    return line if re.match(_LEVEL, rest) else rest
+    for _ in range(_MOST_IN_A_ROW):
+        match = prefix_pattern("paste").match(line)
+        # A time before a level belongs to the program's own log format.
+        if match is None or re.match(_LEVEL, line[match.end() :]):
+            break
+        line = line[match.end() :]
+    return line
 
 
 def _without_numbers(lines: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from itertools import count
 import gpuscope as gs
 
 FULL = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
+NO_GROWTH = "pod didn't trigger scale-up: 1 max node group size reached"
 UID = "0b9f6f0e-5a53-4e0b-9d0c-2f1f3f6f8a11"
 _numbers = count()
 

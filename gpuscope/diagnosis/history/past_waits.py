@@ -18,6 +18,7 @@ from gpuscope.kubernetes.history.episodes import waits
 from gpuscope.kubernetes.history.event_verdicts import timeline_of_waits
 from gpuscope.kubernetes.history.reservations import RESERVED
 from gpuscope.kubernetes.history.statuses import GROUP_KINDS
+from gpuscope.kubernetes.history.turning_points import NOT_MENTIONED
 
 _MOST_WAITS = 50
 #: A wait with no known cause is worth a line only from this many seconds on.
@@ -76,6 +77,7 @@ def _past_wait(case: Case, wait: dict[Any, Any], kind: str) -> Reason:
         "job": job.name,
         "end": f"{wait['end']:%H:%M:%S}",
         "seconds": f"{wait['seconds']:.0f}",
+        "bound": Remark("past-wait.at-least") if wait.get("ended_by", "").startswith(NOT_MENTIONED) else None,
         "cause": wait.get("stopped_by", wait["code"]).rstrip("."),
     }
     # What is no object has a name of our making, which no line holds.

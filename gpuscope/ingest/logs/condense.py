@@ -103,7 +103,7 @@ def _publish(intake: Intake, files: Sequence[Scan]) -> None:
     for scan in files[1:]:
         ledger.extend(scan.ledger)
         scan.ledger = LogLedger()
-    ledger.publish(intake, None if end == NO_TIME else end)
+    ledger.publish(intake, _program(files), None if end == NO_TIME else end)
     for program in log_formats():
         reducers = (scan.take_reducer(program) for scan in files if program in scan.reducers)
         if reducer := next(reducers, None):

@@ -9,17 +9,19 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuscope.core.coded import coded, codes_of, is_last_of, only_where, repeated, taken
-from gpuscope.core.log_tables import LOGGED_EVENTS, VERDICTS
+from gpuscope.core.log_tables import LAPSES, LOGGED_EVENTS, VERDICTS
 from gpuscope.core.resources import is_gpu
 from gpuscope.core.templates import Field, fields_of, parse_template
 from gpuscope.engine.intake import Intake
 from gpuscope.engine.log_frames import masked_frame
 from gpuscope.engine.runs import Runs
 from gpuscope.ingest.logs.fields import MatchedLines
+from gpuscope.ingest.logs.lapses import ONE_ROUND, lapses_in, runs_lapsed
 from gpuscope.ingest.logs.matching import log_entries, log_formats
 from gpuscope.inputs.logs.clock import NO_TIME, SECOND, Ints, to_datetime, to_micros
 from gpuscope.inputs.logs.records import Records
@@ -35,8 +37,6 @@ FIELDS = ("job", "namespace", "name", "kind", "text", *_OF_EVENTS)
 #: input. Only so many of the latest are kept.
 _MOST_GOOD_NEWS = 2000
 _MOST_EVENTS = 5000
-#: Releases order the lines of one round differently, so a line clears nothing that was said just before it.
-_ONE_ROUND = 2 * SECOND
 
 Columns = dict[str, Any]
 
@@ -143,10 +143,9 @@ class LogLedger:
     def _verdicts_of(self, program: str) -> Runs:
         if program not in self._verdicts:
             # A log need not say that a pod is gone, and then only silence parts two that had one name.
-            is_of_pods = any(each.waits and each.about == "Pod" for each in log_formats()[program].entries)
-            self._verdicts[program] = Runs(
-                ("job",), ("entry", "message", "queue"), is_of_pods * LONGEST_SILENCE
-            )
+            of_pods = (each for each in log_formats()[program].entries if each.waits and each.about == "Pod")
+            silence = max((each.repeats * SECOND or LONGEST_SILENCE for each in of_pods), default=0)
+            self._verdicts[program] = Runs(("job",), ("entry", "message", "queue"), silence)
         return self._verdicts[program]
 
     def extend(self, later: Self) -> None:
@@ -156,44 +155,21 @@ class LogLedger:
         self._queues.extend(later._queues)
         self._clearings.extend(later._clearings)
 
-    def publish(self, intake: Intake, end: int | None) -> None:
-        """`end` is that of the log, or None for a few loose lines."""
-        queues, cleared = self._queues.columns(), _Cleared(self._clearings.columns())
-        for program, runs in sorted(self._verdicts.items()):
+    def publish(self, intake: Intake, program: str | None, end: int | None) -> None:
+        """`program` wrote most of the log. `end` is that of the log, or None for a few loose lines."""
+        queues, clearings = self._queues.columns(), self._clearings.columns() or {}
+        lapses = lapses_in(clearings, {program, *self._verdicts}, end)
+        for name, runs in sorted(self._verdicts.items()):
             if verdicts := runs.columns():
-                _publish_verdicts(intake, program, _with_queues(verdicts, queues), end, cleared)
+                _publish_verdicts(intake, name, _with_queues(verdicts, queues), lapses)
         if events := self._events.columns():
-            _publish_events(intake, events, cleared)
+            _publish_events(intake, events, lapses)
+        if len(lapses):  # they also end what a snapshot of an earlier log holds
+            intake.add_frame(LAPSES, lapses)
         # The complaints among its other lines, which are read next, are over too.
-        if (everything := to_datetime(cleared.for_all)) is not None:
-            intake.lapsed_before = max(everything, intake.lapsed_before or everything)
-
-
-class _Cleared:
-    """Up to when lines have cleared verdicts."""
-
-    def __init__(self, runs: Columns | None) -> None:
-        self._until: dict[tuple[str, str, str], int] = {}
-        self.for_all = NO_TIME
-        rows = (
-            zip(runs["job"].to_pylist(), runs["entry"].tolist(), runs["last_seen"].tolist(), strict=True)
-            if runs
-            else ()
-        )
-        for job, number, time in rows:
-            entry, until = log_entries()[number], max(time - _ONE_ROUND, NO_TIME)
-            self._until |= {(entry.system, verdict, job): until for verdict in entry.clears}
-            self.for_all = self.for_all if job else max(self.for_all, until)
-
-    def among(self, runs: Columns, rows: Any) -> Any:
-        """Which runs are cleared. Only the `rows` that are true are tried."""
-        found = np.zeros(len(rows), bool)
-        places = np.flatnonzero(rows if self._until else found)
-        for at, job in zip(places.tolist(), runs["job"].take(places).to_pylist(), strict=True):
-            entry = log_entries()[runs["entry"][at]]
-            until = max(self._until.get((entry.system, entry.verdict, each), NO_TIME) for each in (job, ""))
-            found[at] = NO_TIME < runs["last_seen"][at] < until
-        return found
+        if clearings and (time := clearings["last_seen"][_is(clearings["job"], "")].max(initial=0)):
+            times = to_datetime(int(time) - ONE_ROUND), intake.lapsed_before
+            intake.lapsed_before = max(filter(None, times))
 
 
 def _verdict(entry: LogEntry, fields: Columns) -> Columns:
@@ -229,23 +205,16 @@ def _with_queues(verdicts: Columns, queues: Columns | None) -> Columns:
     return verdicts | {"queue": queue.dictionary_encode()}
 
 
-def _publish_verdicts(
-    intake: Intake, program: str, runs: Columns, end: int | None, cleared: _Cleared
-) -> None:
-    ongoing = latest = is_last_of(codes_of(runs["job"]))
-    if end is not None:
-        lasts = {name: runs[name][latest] for name in ("entry", "last_seen")}
-        patience = _of_entries(lasts, lambda entry: entry.repeats * SECOND)
-        ongoing = latest.copy()
-        ongoing[latest] = (patience == 0) | (lasts["last_seen"] >= end - patience)
-    ongoing = ongoing & ~cleared.among(runs, ongoing)
+def _publish_verdicts(intake: Intake, program: str, runs: Columns, lapses: pd.DataFrame) -> None:
+    latest, verdict = is_last_of(codes_of(runs["job"])), _text_of_entries(runs, lambda entry: entry.verdict)
+    ongoing = latest & ~runs_lapsed(lapses, program, runs | {"verdict": verdict}, latest, "verdict")
     name = repeated(program, len(latest))
     columns = runs | {
         "system": name,
         "plugin": name,
         "ongoing": ongoing,
         "kind": _text_of_entries(runs, lambda entry: entry.about),
-        "verdict": _text_of_entries(runs, lambda entry: entry.verdict),
+        "verdict": verdict,
         "code": _text_of_entries(runs, lambda entry: entry.code),
         "gpus": _gpus(intake, runs),
         "complaint": only_where(runs["message"], runs["waits"] & ~runs["vague"]),
@@ -284,7 +253,7 @@ def _gpus(intake: Intake, runs: Columns) -> Any:
     return np.where(is_pod, gpus.take(codes), np.nan)
 
 
-def _publish_events(intake: Intake, runs: Columns, cleared: _Cleared) -> None:
+def _publish_events(intake: Intake, runs: Columns, lapses: pd.DataFrame) -> None:
     what = _text_of_entries(runs, lambda entry: entry.what)
     programs = np.array([entry.what and entry.system for entry in log_entries()], object).take(runs["entry"])
     lapsed = _are_old(intake, runs["last_seen"])
@@ -292,12 +261,12 @@ def _publish_events(intake: Intake, runs: Columns, cleared: _Cleared) -> None:
         own = _is(runs["reason"], entry.event) & _is(runs["kind"], entry.about)
         programs[own] = entry.system
         lapsed[own] &= entry.repeats > 0
-        lapsed |= cleared.among(runs | {"entry": np.full(len(own), _numbers()[entry])}, own)
+        lapsed |= runs_lapsed(lapses, entry.system, runs, own, "reason")
     reporter = coded(programs)
     columns = runs | _names(runs["job"]) | {"what": what, "reporter": reporter}
     intake.add_frame(LOGGED_EVENTS, masked_frame(LOGGED_EVENTS, columns), masked=True)
     if len(echoed := np.flatnonzero(codes_of(runs["reason"]))):
-        runs = taken(runs | {"lapsed": lapsed}, echoed)
+        runs = taken(runs | {"lapsed": lapsed, "reporter": reporter}, echoed)
         is_warning = pc.equal(runs["type"].dictionary_decode(), "Warning").to_numpy(zero_copy_only=False)
         is_stated = is_last_of(codes_of(runs["job"])) & is_warning
         is_stated[-_MOST_EVENTS:] = True

@@ -24,7 +24,7 @@ _RECORD = "|".join(
 _PAYLOAD_KEYS = ('"log":', '"MESSAGE":', '"line":')
 _WRAPPER_KEYS = ('"stream":', '"__REALTIME_TIMESTAMP":', '"kubernetes":')
 #: Every record has one of these, however it is quoted.
-_TRACES = r'\.go\b|\.py:\d|\bmsg\W|" \w{1,40}=|(?:INFO|WARN|ERROR|DEBUG)(?:\t|\\t|  )'
+_TRACES = r'\.go\b|\.py:\d|\b(?:msg|logger)\W|" \w{1,40}=|(?:INFO|WARN|ERROR|DEBUG)(?:\t|\\t|  )'
 _PASTED = ("apiVersion:", "$ ", "```", "Name: ", "NAME ", "==== START")
 # Lines further down can decide it: a stack trace or a configuration dump may open the file.
 _SHARE_OF_RECORDS = 0.6
@@ -40,10 +40,10 @@ def _record() -> re.Pattern[str]:
 
 def is_log_line(line: str) -> bool:
     """Whether a line starts a log record, in any wrapper, or is one that lost its time in a paste."""
+    if '"level' in line[:_PREFIX] and all(key in line for key in ('"logger', '"message')):
+        return True  # Karpenter's, which need not name a source file
     if line.startswith("{"):
         if '"msg":' in line and any(key in line for key in ('"ts":', '"time":', '"level":')):
-            return True
-        if all(key in line for key in ('"level":', '"logger":', '"message":')):
             return True
         if '"sourceLocation":' in line and '.go"' in line:  # klog, taken apart by GKE's agent
             return True

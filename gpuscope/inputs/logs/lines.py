@@ -14,7 +14,7 @@ import msgspec
 from gpuscope.inputs.logs.clock import SECOND, parse_stamp, yearless
 from gpuscope.inputs.logs.detect import COLOUR, is_go_frame
 from gpuscope.inputs.logs.wrappers import Unwrapped, from_fields, json_object, message_key, strip_prefix
-from gpuscope.inputs.prefixes import ISO
+from gpuscope.inputs.prefixes import ISO, SternTags
 
 #: How far into a line klog's header may start.
 MOST_PREFIX = 2000
@@ -169,6 +169,7 @@ class _Whole(NamedTuple):
 def _rejoined(lines: Iterable[tuple[int, Unwrapped]]) -> Iterable[_Whole]:
     """Join the pieces of lines that a runtime has split."""
     pieces: list[_Whole] = []
+    tags = SternTags()
 
     def whole() -> _Whole:
         first = pieces[0]
@@ -178,7 +179,7 @@ def _rejoined(lines: Iterable[tuple[int, Unwrapped]]) -> Iterable[_Whole]:
         return _Whole(first.number, len(pieces), *parse(Unwrapped(text, first.line.stamp)))
 
     for number, raw in lines:
-        piece = _Whole(number, 1, *parse(raw))
+        piece = _Whole(number, 1, *parse(Unwrapped(tags.strip(raw.text), raw.stamp, raw.partial)))
         if pieces and not (pieces[-1].line.partial and piece.record is None):
             yield whole()
             pieces = []

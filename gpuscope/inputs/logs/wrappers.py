@@ -85,6 +85,8 @@ def _as_klog_json(text: str, fields: Mapping[str, Any]) -> str:
 
 def from_fields(fields: Mapping[str, Any]) -> Unwrapped | None:
     """The line in a shipper's record, or None if it holds none."""
+    if isinstance(payload := fields.get("jsonPayload"), dict) and message_key(payload):
+        return Unwrapped(json.dumps(payload, ensure_ascii=False, default=str), fields.get("timestamp"))
     if "jsonPayload" in fields or "sourceLocation" in fields:
         fields = _flattened(fields)
     for key in TEXT_KEYS:

@@ -47,14 +47,14 @@ from gpuscope.kubernetes.history.queue_changes import JUST_AROUND, with_quota_ch
 from gpuscope.kubernetes.history.records import RecordOrigin
 from gpuscope.kubernetes.history.silent_waits import silent_waits
 from gpuscope.kubernetes.history.turning_points import ENDINGS, NOT_MENTIONED, TurningPoints, turning_points
-from gpuscope.kubernetes.history.verdict_rows import LATE_NEWS, UNSAID, all_coded
+from gpuscope.kubernetes.history.verdict_rows import LATE_NEWS, UNSAID, all_coded, autoscalers
 from gpuscope.kubernetes.history.verdicts import coded_verdicts
 
 #: A scheduler renews its event while a pod waits, and the API server keeps one for an hour.
 _EVENT_LIFE = 3600 * SECOND
 _SUCCEEDED = "stopped by something else"
 #: What an episode takes from its first refusal.
-_OF_REFUSAL = ("unit", "kind", "queue", "verdict", "system", "code", "resource", "source", "line", "gpus")
+_OF_REFUSAL = ("unit", "kind", "queue", "verdict", "system", "code", "resource", "source", "line")
 
 
 def episodes_table(case: Case) -> pd.DataFrame:
@@ -110,7 +110,7 @@ def waits(case: Case) -> pd.DataFrame:
 
 
 def _told_waits(case: Case, past: Timeline | None, every: pd.DataFrame) -> pd.DataFrame:
-    told, points = turning_points(_under_their_groups(past, every) if past else every)
+    told, points = turning_points(_under_their_groups(past, every) if past else every, autoscalers(case))
     if not points.waits.any():
         return pd.DataFrame()
     refusals = points.take(points.waits)
@@ -258,6 +258,7 @@ def _stretches(whole: pd.DataFrame, refusals: TurningPoints, rows: pd.DataFrame)
     end = np.where(is_last, own["end"], np.maximum(np.roll(first, -1), last))
     times = {"start": start, "end": end, "last": np.where(is_last, own["last"], last)}
     times |= {"seconds": seconds_between(start, end), "ongoing": own["ongoing"] & is_last}
+    times["gpus"] = _mean_gpus(refusals.of(rows["gpus"]), refusals.of(rows["first"]), is_new, end)
 
     # Text is costly to copy, so it is taken only once the order is known.
     order = _by_start(start, rows["unit"], opening.row)
@@ -269,6 +270,18 @@ def _stretches(whole: pd.DataFrame, refusals: TurningPoints, rows: pd.DataFrame)
         ended_by=as_plain(encoded(ended_by.take(order))),
         changed_before=repeated_text("", len(found)),
     )
+
+
+def _mean_gpus(gpus: Any, since: Ints, is_new: Mask, ends: Ints) -> Any:
+    """Of each stretch of refusals, over its time. Ray's backlog of like tasks grows and drains."""
+    starts = np.flatnonzero(is_new)
+    if not (np.abs(np.diff(gpus)[~is_new[1:]]) > 0).any():
+        return gpus.take(starts)
+    until = np.roll(since, -1)
+    until[np.roll(is_new, -1)] = ends
+    weights = np.where(np.isnan(gpus), 0, np.maximum(until - since, 1))
+    sums, lengths = (np.add.reduceat(each, starts) for each in (np.nan_to_num(gpus) * weights, weights))
+    return np.round(sums / np.where(lengths > 0, lengths, np.nan), 4)
 
 
 def _with_resources(refusals: TurningPoints, rows: pd.DataFrame) -> TurningPoints:

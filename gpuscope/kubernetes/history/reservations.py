@@ -12,7 +12,7 @@ from gpuscope.kubernetes.history.columns import among, nearest_among, numbered, 
 from gpuscope.kubernetes.history.records import RecordOrigin
 from gpuscope.kubernetes.history.verdict_rows import LATE_NEWS
 
-#: The `type` of a log's record of a change of status is the new status.
+#: The `type` of a log's record of a change of status is the new status, or `pending` for either way.
 RESERVED = "quotaReserved"
 _STATUSES = (RESERVED, "admitted", "pending")
 
@@ -25,7 +25,8 @@ def with_reservations(seen: pd.DataFrame) -> pd.DataFrame:
     unit, at = numbered(seen["unit"]), seen["at"].to_numpy()
     is_admission, is_stop = among(seen["what"], "admitted"), among(seen["what"], "preempted", "evicted")
     is_grant = is_logged & is_admission & among(seen["type"], "")
-    is_change, is_checked, is_return = (is_logged & among(seen["type"], each) for each in _STATUSES)
+    is_change, is_checked, was_pending = (is_logged & among(seen["type"], each) for each in _STATUSES)
+    is_return, is_relayed = was_pending & is_stop, was_pending & is_admission
 
     change = nearest_among(unit, at, is_grant, is_change, LATE_NEWS)
     # Without that line, the event of the admission shows it by coming late, with no stop between.
@@ -39,9 +40,10 @@ def with_reservations(seen: pd.DataFrame) -> pd.DataFrame:
     before = nearest_among(unit, at, is_return, is_grant | (is_stop & ~is_return), direction="backward")
     is_told = np.append(is_stop, False)[before]
     is_told |= nearest_among(unit, at, is_return, is_stop & ~is_return, LATE_NEWS) >= 0
+    is_told |= nearest_among(unit, at, is_relayed, is_grant, LATE_NEWS) >= 0
     is_told[change[change >= 0]] = True
     seen = seen.assign(type=seen["type"].mask(is_reserved, RESERVED))
-    return rows_where(seen.assign(message=seen["message"].mask(is_return | is_checked, "")), ~is_told)
+    return rows_where(seen.assign(message=seen["message"].mask(was_pending | is_checked, "")), ~is_told)
 
 
 def tells_of_checks(records: pd.DataFrame) -> Mask:

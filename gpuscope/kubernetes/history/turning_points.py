@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ from gpuscope.kubernetes.history.verdict_rows import VAGUE_CAUSE
 _CREATING_PODS = 60 * SECOND
 #: A log repeats a pod's refusal every few minutes at the least, and need not say that the pod is gone.
 LONGEST_SILENCE = 3600 * SECOND
-_MARGIN = LONGEST_SILENCE // 4
+#: An autoscaler repeats its own in every round.
+_SILENCE_OF_AUTOSCALER = 900 * SECOND
 NOT_MENTIONED = "no longer mentioned"
 #: The verdicts that end a wait, with the words of `ended_by`.
 ENDINGS = {"bound": "placed", "deleted": "deleted", "admitted": "admitted", "reserved": "admitted",
@@ -59,7 +61,7 @@ class TurningPoints(NamedTuple):
         return (text_codes(values) if is_coded(values) else values.to_numpy())[self.row]
 
 
-def turning_points(rows: pd.DataFrame) -> tuple[pd.DataFrame, TurningPoints]:
+def turning_points(rows: pd.DataFrame, autoscalers: Sequence[str]) -> tuple[pd.DataFrame, TurningPoints]:
     """With the verdicts as they bear on waiting."""
     first, last, origin = (rows[name].to_numpy() for name in ("first", "last", "origin"))
     is_logged, number = origin == RecordOrigin.VERDICT, numbered(rows["unit"])
@@ -73,7 +75,9 @@ def turning_points(rows: pd.DataFrame) -> tuple[pd.DataFrame, TurningPoints]:
         queue=first_given(rows["queue"], first_in_group(rows["queue"], number)),
     )
     # In a log, losing some pods neither starts nor ends a wait.
-    is_sign = (among(rows["verdict"], *_SIGNS_OF_AN_END) & ~is_logged) | among(rows["verdict"], "finished")
+    is_sign = (among(rows["verdict"], *_SIGNS_OF_AN_END) & ~is_logged) | among(
+        rows["verdict"], "finished", "running"
+    )
     has_waited = np.zeros(len(rows), bool)
     has_waited[number[waits]] = True
     kept = np.flatnonzero((waits | is_sign | among(rows["verdict"], *ENDINGS)) & has_waited.take(number))
@@ -98,14 +102,20 @@ def turning_points(rows: pd.DataFrame) -> tuple[pd.DataFrame, TurningPoints]:
         kept, number = kept[~is_void], number[~is_void]
     waits = waits.take(kept)
     is_new = changes(number) | ~previous(waits)
-    if (waits & ~is_new & (first.take(kept) > previous(last.take(kept)) + LONGEST_SILENCE)).any():
+    if (waits & ~is_new & (first.take(kept) > previous(last.take(kept)) + _SILENCE_OF_AUTOSCALER)).any():
         # After a long silence it is another pod with the same name, unless the log itself had ended.
         until = pd.Series(last.take(kept)).groupby(number).cummax()
         had_lapsed = among(rows["kind"], "Pod") & is_logged & ~rows["ongoing"].to_numpy()
         had_lapsed = previous(had_lapsed.take(kept))
+        is_of_scheduler = (
+            pd.Series(~among(rows["system"], *autoscalers).take(kept)).groupby(number).transform("any")
+        )
+        silence = np.where(is_of_scheduler, LONGEST_SILENCE, _SILENCE_OF_AUTOSCALER)
         # Between two files, a part of the log may be missing.
         said, was_silent = np.sort(first[is_logged]), previous(until)
-        is_covered = said.searchsorted(was_silent + _MARGIN) < said.searchsorted(first.take(kept) - _MARGIN)
+        is_covered = said.searchsorted(was_silent + silence // 4) < said.searchsorted(
+            first.take(kept) - silence // 4
+        )
         is_covered |= ~changes(text_codes(rows["source"]).take(kept))
-        is_new |= waits & had_lapsed & is_covered & (first.take(kept) > was_silent + LONGEST_SILENCE)
+        is_new |= waits & had_lapsed & is_covered & (first.take(kept) > was_silent + silence)
     return rows, TurningPoints(kept, number, waits, np.cumsum(is_new))

@@ -12,6 +12,7 @@ from gpuscope.engine.case import Case
 from gpuscope.engine.reading import matcher_of
 from gpuscope.inputs.dating import latest_time
 from gpuscope.kubernetes.history.columns import among
+from gpuscope.kubernetes.history.verdict_rows import autoscalers
 from gpuscope.kubernetes.jobs import named_after
 from gpuscope.kubernetes.statements.complaints import disruption
 from gpuscope.kubernetes.statements.outcomes import what_happened
@@ -23,9 +24,10 @@ _CREATIONS = ("SuccessfulCreate", "SuccessfulCreatePod")
 _DELETIONS = ("SuccessfulDelete", "SuccessfulDeletePod")
 #: Many times are cut to the second.
 _ROUNDING = timedelta(seconds=2)
+_ONE_ROUND = timedelta(seconds=30)
 #: How long after each kind of news a complaint may still be written.
 _LAG = {"admitted": timedelta(), "placed": timedelta(), "bound": timedelta(), "deleted": _ROUNDING,
-        "finished": timedelta(seconds=30)}  # fmt: skip
+        "running": timedelta(), "finished": timedelta(seconds=30)}  # fmt: skip
 #: What happened, to which object, and when.
 _News = tuple[str, Ref, datetime]
 
@@ -52,7 +54,9 @@ def _is_ended_by(case: Case, said: Statement, what: str, time: datetime) -> bool
         return False  # the deletion is the preemption or eviction itself
     if said.is_condition and _is_listed_later(case, said, time):
         return False  # the object still had the condition after the news
-    return said.time is not None and said.time < time + _LAG[what]
+    # An autoscaler's round takes a while, and goes by the pods that waited when it began.
+    lag = _ONE_ROUND if what in ("placed", "bound") and said.reporter in autoscalers(case) else _LAG[what]
+    return said.time is not None and said.time < time + lag
 
 
 def _replaced_pods(

@@ -15,6 +15,7 @@ from gpuscope.core.objects import Obj, ObjectStore
 from gpuscope.core.records import replace
 from gpuscope.engine.case import Case
 from gpuscope.engine.intake import Intake
+from gpuscope.ingest.logs.lapses import with_lapses
 from gpuscope.ingest.merge import merge
 from gpuscope.inputs.documents import SnapshotDocument
 from gpuscope.store.snapshot.history import lineage
@@ -26,6 +27,7 @@ _PSEUDONYMS_COLLIDE = (
     "Two redacted snapshots cannot be loaded together: each gives the same pseudonyms to different things. "
     "Load them one at a time, or load the originals together and redact that."
 )
+_STATE_REPLACED = "Its nodes and work were left out, since other input shows a later state."
 _LOGS_APART = (
     "A snapshot of an earlier release holds too little of its logs to join them with other input: "
     "its episodes stand as they were. Load the log files together to join them."
@@ -73,6 +75,7 @@ def _joined(parts: Sequence[Facts], versions: Mapping[str, str]) -> Facts:
         raise InputError(_PSEUDONYMS_COLLIDE)
     parts = sorted(parts, key=lambda part: part.as_of.timestamp() if part.as_of else float("-inf"))
     intake = Intake(systems())
+    parts = _with_one_outside_state(parts)
     for part in parts:
         _add_objects(part, intake)
         intake.notes += part.notes
@@ -87,12 +90,25 @@ def _joined(parts: Sequence[Facts], versions: Mapping[str, str]) -> Facts:
     return replace(
         facts,
         objects=ObjectStore(facts.objects.by_kind, superseded),
-        testimony={name: _table(name, parts) for part in parts for name in part.testimony},
+        testimony=with_lapses({name: _table(name, parts) for part in parts for name in part.testimony}),
         redacted=any(part.redacted for part in parts),
         listed=frozenset(claim for part in parts for claim in _claims(part)),
         sources=tuple(dict.fromkeys(source for part in parts for source in part.sources)),
         namespace=namespaces.pop() if len(namespaces) == 1 else None,
     )
+
+
+def _with_one_outside_state(parts: Sequence[Facts]) -> list[Facts]:
+    """The objects of a system outside Kubernetes, such as Ray, show one moment. Only the latest stay."""
+    outside = [[obj for obj in part.objects if not obj.in_kubernetes] for part in parts]
+    dates = [part.as_of for part, own in zip(parts, outside, strict=True) if own and part.as_of]
+    kept = []
+    for part, own in zip(parts, outside, strict=True):
+        if own and part.as_of and part.as_of < max(dates):
+            note = Note(_STATE_REPLACED, own[0].source)
+            part = replace(part, objects=part.objects.changed(removed=own), notes=(*part.notes, note))
+        kept.append(part)
+    return kept
 
 
 def _claims(facts: Facts) -> set[Listed]:

@@ -3,11 +3,14 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import pandas as pd
 import pytest
 
 import gpuscope as gs
 from gpuscope.core.log_tables import LOGGED_EVENTS, VERDICTS
-from tests.support.logs import klog, kueue_lines, load_lines, write
+from tests.support import ray_output
+from tests.support.history import NO_GROWTH
+from tests.support.logs import captured, klog, kueue_lines, load_lines, write
 
 START = datetime(2026, 3, 2, 10, tzinfo=UTC)
 OVER_LIMIT = (
@@ -237,3 +240,115 @@ def test_two_pods_of_one_name_wait_apart_in_an_autoscalers_log(tmp_path):
     scope = load_lines(tmp_path, [autoscaler_line(at, "Pod ml/w-0 is unschedulable") for at in times])
     assert scope.episodes[["seconds", "ongoing"]].values.tolist() == [[600, False], [600, True]]
     assert [finding.code for finding in scope.explain("w-0")] == ["history"]
+
+
+def test_silence_parts_two_waits_in_karpenters_log(tmp_path):
+    times = [*range(0, 301, 10), *range(2400, 2701, 10)]
+    scope = load_lines(tmp_path, [karpenter_json(seconds) for seconds in times])
+    assert scope.episodes[["seconds", "ongoing"]].values.tolist() == [[300, False], [300, True]]
+
+
+@pytest.mark.parametrize(
+    ("later", "message", "waits"),
+    [
+        (600, "No unschedulable pods", False),
+        (600, "Starting main loop", True),
+        (2000, "Starting main loop", False),
+    ],
+)
+def test_a_later_log_ends_what_a_snapshot_left_standing(tmp_path, later, message, waits):
+    refusal = autoscaler_event("10:00:00", "NotTriggerScaleUp", NO_GROWTH)
+    early = write(tmp_path / "1.log", [autoscaler_line(0, "Starting main loop")] * 60 + [refusal])
+    late = write(tmp_path / "2.log", [autoscaler_line(later + seconds, message) for seconds in range(60)])
+    gs.load(early, year=2026).save(tmp_path / "early.gpuscope")
+    for first in (early, tmp_path / "early.gpuscope"):
+        scope = gs.load(first, late, year=2026)
+        assert (bool(blockers(scope)), scope.episodes["ongoing"].any()) == (waits, waits)
+
+
+def test_a_later_log_ends_the_demands_in_a_snapshot_of_ray(tmp_path):
+    full = [{"GPU": (8, 8), "CPU": (8, 64)}]
+
+    def reports(name, times, *demands):
+        texts = (ray_output.status(full, *demands, time=f"2026-01-05 {time}") for time in times)
+        return write(tmp_path / name, texts)
+
+    early = reports("1.log", ["10:00:00", "10:01:00"], ray_output.waits(GPU=1.0))
+    gs.load(early).save(tmp_path / "early.gpuscope")
+    scope = gs.load(tmp_path / "early.gpuscope", reports("2.log", ["10:02:00", "10:03:00"]))
+    assert scope.explain().verdict == "clear" and scope.episodes["ongoing"].tolist() == [False]
+
+
+def test_a_backlog_that_drains_costs_what_waited_at_each_time(tmp_path):
+    full, counts = [{"GPU": (8, 8), "CPU": (8, 64)}], {"10:00:00": 100, "10:06:00": 10, "11:00:00": 10}
+    texts = (
+        ray_output.status(full, ray_output.waits(count, GPU=1.0), time=f"2026-01-05 {time}")
+        for time, count in counts.items()
+    )
+    assert gs.load(write(tmp_path / "monitor.log", texts)).gpu_hours["waiting"].item() == 100 * 0.1 + 10 * 0.9
+
+
+def kueue_line(seconds, message, **pairs):
+    header = {"level": "Level(-2)", "ts": iso(seconds), "caller": "core/workload_controller.go:1"}
+    return json.dumps(
+        header | {"msg": message, "workload": {"name": "job-a-1a2b3", "namespace": "ml"}} | pairs
+    )
+
+
+@pytest.mark.parametrize(
+    ("message", "pairs", "ended_by"),
+    [
+        ("Workload update event", {"status": "admitted", "prevStatus": "pending"}, "admitted"),
+        ("Workload create event", {"status": "admitted"}, None),
+        ("Workload create event", {"status": "finished"}, None),
+        ("Workload update event", {"status": "pending"}, "waits"),
+    ],
+)
+def test_a_follower_or_a_restarted_kueue_shows_that_a_wait_is_over(tmp_path, message, pairs, ended_by):
+    lines = [kueue_line(0, "Workload create event", status="pending"), kueue_line(600, message, **pairs)]
+    scope = load_lines(tmp_path, lines)
+    assert scope.episodes["ended_by"].fillna("waits").tolist() == ([ended_by] if ended_by else [])
+    assert ("still waiting" in str(scope.explain("a"))) == (ended_by == "waits")
+
+
+WRAPPERS = {
+    "both flags": "[pod/karpenter-5697769d6c-7lglp/controller] 2026-03-02T10:00:00.123456789Z {}",
+    "stern": "karpenter-5697769d6c-7lglp controller {}",
+    "stern -A": "kube-system karpenter-5697769d6c-7lglp controller {}",
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+@pytest.mark.parametrize("program", ["karpenter", "kai", "kueue", "ray", "long ray"])
+def test_every_programs_log_reads_the_same_behind_a_prefix(tmp_path, wrapper, program):
+    report = captured("ray", "fractional-hang", "monitor.log") if "ray" in program else []
+    lines = {
+        "karpenter": [karpenter_json(seconds) for seconds in range(9)],
+        "kai": [
+            kai_console(
+                0,
+                "allocate/allocate.go",
+                "Could not allocate resources for job: <ml/a> of queue <q>",
+            )
+        ],
+        "kueue": kueue_lines()[:600],
+        "ray": report,
+        "long ray": report * 100,
+    }[program]
+    clean, wrapped = load_lines(tmp_path, lines), load_lines(tmp_path / "b", map(wrapper.format, lines))
+    assert wrapped.log_files["understood"].item() == clean.log_files["understood"].item() > 0
+    assert (rows(wrapped, "job", "verdict"), blockers(wrapped)) == (
+        rows(clean, "job", "verdict"),
+        blockers(clean),
+    )
+
+
+@pytest.mark.parametrize("service", ["CloudWatch", "Cloud Logging"])
+def test_karpenters_log_is_read_from_an_export(tmp_path, service):
+    lines = {iso(seconds): karpenter_json(seconds) for seconds in range(0, 90, 10)}
+    if service == "CloudWatch":
+        text = pd.DataFrame(lines.items(), columns=["@timestamp", "@message"]).to_csv(index=False)
+    else:
+        entries = [{"jsonPayload": json.loads(line), "timestamp": time} for time, line in lines.items()]
+        text = json.dumps(entries, indent=1)
+    assert load_lines(tmp_path, [text]).episodes["seconds"].tolist() == [80]

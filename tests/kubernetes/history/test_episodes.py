@@ -4,6 +4,7 @@ import gpuscope as gs
 from tests.support import kueue
 from tests.support.history import (
     FULL,
+    NO_GROWTH,
     UID,
     at,
     created,
@@ -30,7 +31,6 @@ PART_OF_GANG = (
     "Additional pods cannot be scheduled due to: no nodes with enough resources were found."
 )
 LATER = placed("10:30", "other")
-NO_GROWTH = "pod didn't trigger scale-up: 1 max node group size reached"
 
 
 def waits(*objects, columns="job seconds ongoing code"):

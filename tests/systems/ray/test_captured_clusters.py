@@ -132,3 +132,11 @@ def test_the_public_report_of_the_hang():
     assert finding.numbers == {"requested": 0.6, "free": 3.2, "largest_free": 0.4}
     assert finding.reason.fields["elsewhere"].key == "ray.idle-elsewhere"
     assert not any(fix.verified for fix in finding.fixes)
+
+
+@pytest.mark.parametrize(("state", "verdict"), [("PENDING", "blocked"), ("REMOVED", "undetermined")])
+def test_a_demand_that_the_whole_list_of_groups_lacks_is_in_doubt(tmp_path, state, verdict):
+    folder = RAY / "strict-pack-unplaceable"
+    groups = (folder / "list-placement-groups.json").read_text("utf-8").replace("PENDING", state)
+    (tmp_path / "groups.json").write_text(groups, "utf-8")
+    assert gs.load(folder / "ray-status-v.txt", tmp_path).explain().verdict == verdict

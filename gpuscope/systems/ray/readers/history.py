@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpuscope.core.facts import Facts
-from gpuscope.core.log_tables import LOGGED_EVENTS, VERDICTS
+from gpuscope.core.log_tables import LAPSES, LOGGED_EVENTS, VERDICTS
 from gpuscope.core.objects import ObjectStore
 from gpuscope.core.reasons import Reason
 from gpuscope.core.records import replace
@@ -81,6 +81,8 @@ def record_demands(views: Sequence[View], intake: Intake, write: Writer) -> None
     if len(reports) > 1 and runs:
         program = {"system": _PROGRAM, "plugin": _PROGRAM}
         intake.add_frame(VERDICTS, VERDICTS.from_rows(run | program for run in runs))
+    if reports:  # it has all that still waits, whatever a snapshot of earlier reports holds
+        intake.add_row(LAPSES, system=_PROGRAM, verdict="pending", job="", until=reports[0].time)
 
 
 def record_lives(views: Sequence[View], intake: Intake) -> None:

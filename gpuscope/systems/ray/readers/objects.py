@@ -147,6 +147,7 @@ def _work(batch: WorkBatch, name: str, holders: dict[str | None, list[Json]]) ->
         "names": list(dict.fromkeys([batch.name, *batch.aliases]))[:_MOST_ALIASES],
         "complaints": {complaint: list(evidence) for complaint, evidence in sorted(batch.complaints.items())},
         "unreported": batch.unreported,
+        "unlisted": batch.unlisted,
         "past": batch.past,
         "saidFree": None if batch.free is None else natural(batch.free),
     }
@@ -171,6 +172,7 @@ def _group(group: GroupSeen, name: str, holders: dict[str | None, list[Json]]) -
             "selectorsDiffer": any(each != shared.items() for each in selectors),
         }
     status: Json = {"placed": placed, "refused": group.refused and not placed, "id": group.id}
+    status["unlisted"] = group.unlisted
     if sums := group.shortfall:
         status["shortfall"] = {"needed": natural(sums.needed), "offered": natural(sums.offered)}
         status["shortfall"] |= _given({"oneTrial": sums.one_trial, "countsFree": sums.counts_free})

@@ -137,6 +137,8 @@ class GroupSeen:
     #: Only the bundles on one node.
     partial: bool = False
     shortfall: StatedSums | None = None
+    #: Only the autoscaler's report has it. The whole list of groups does not.
+    unlisted: bool = False
 
 
 #: `waits`: it is queued. `claimed`: a node could hold it, but none has room.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Evidence
 from gpuscope.engine.packing import WHOLE, room_for
-from gpuscope.systems.ray.kinds import REQUEST
+from gpuscope.systems.ray.kinds import ACTOR, PLACEMENT_GROUP, REQUEST, TASK
 from gpuscope.systems.ray.readers.nodes import MergedNodes
 from gpuscope.systems.ray.readers.views import (
     DEMANDS,
@@ -45,6 +45,8 @@ class WorkBatch:
     complaints: dict[Complaint, Evidence] = field(default_factory=dict)
     #: The autoscaler's report, which lists all that waits for resources, does not have it.
     unreported: bool = False
+    #: Only that report has it. The whole lists of actors and tasks have nothing that waits.
+    unlisted: bool = False
     #: Only an earlier log line says that it waited.
     past: bool = False
     #: Nodes on which `placed` is a guess from the amounts in use.
@@ -141,12 +143,14 @@ def _with_demands(batches: list[WorkBatch], views: Sequence[View]) -> list[WorkB
             waiting.setdefault((key_of(batch.request), bool(batch.group)), []).append(batch)
     _name_lone_demand(waiting, report.demands if report else ())
     listed = {kind for view in views for kind in view.complete}
+    none_is_listed = not waiting and {ACTOR, TASK} <= listed
     for view in _report_and_messages(views):
         for demand in view.demands:
             key = (key_of(demand.request), demand.in_group)
             past = _is_past(view, report) and not _still_holds(demand, report)
             if key not in waiting:
                 waiting[key] = [_unnamed(demand, past=past)]
+                waiting[key][0].unlisted = view is report and none_is_listed
                 batches += waiting[key]
             first = waiting[key][0]
             if view is report and first.kind not in listed:
@@ -225,7 +229,7 @@ def merge_groups(views: Sequence[View]) -> list[GroupSeen]:
             known.stage, known.bundles = group.stage, [replace(b) for b in group.bundles or known.bundles]
         known.strategy, known.refused = known.strategy or group.strategy, known.refused or group.refused
     groups = [group for _, group in sorted(by_id.items()) if group.stage is not WorkStage.OVER]
-    report = _report(views)
+    report, are_all_listed = _report(views), any(PLACEMENT_GROUP in view.complete for view in views)
     for view in _report_and_messages(views):
         for demand in (group for group in view.groups if not group.id):
             alike = [g for g in groups if g.stage is WorkStage.WAITING and _same_bundles(g, demand)]
@@ -234,7 +238,7 @@ def merge_groups(views: Sequence[View]) -> list[GroupSeen]:
                 group.shortfall = group.shortfall or demand.shortfall
                 group.bundles = group.bundles or demand.bundles
             if not alike and (not _is_past(view, report) or _is_still_short(demand, report)):
-                groups.append(replace(demand))
+                groups.append(replace(demand, unlisted=view is report and are_all_listed))
     return groups
 
 

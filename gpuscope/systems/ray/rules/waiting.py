@@ -38,6 +38,7 @@ from gpuscope.systems.ray.titles import title
 _PERMANENT = ("invalid-request", "resource-not-advertised", "request-too-large", "node-affinity")
 #: A new node does not help with these.
 _NOT_CURED_BY_A_NODE = ("invalid-request", "device-fragmentation")
+_UNLISTED = "the autoscaler's status has it and Ray's lists do not, so one of them is out of date"
 
 
 def waiting_work(case: Case) -> Iterator[Reason | GateCheck]:
@@ -185,7 +186,8 @@ def _if_current_and_certain(state: RayState, work: Work, reason: Reason) -> Reas
         still_holds = reason.code in _PERMANENT and reason.basis == "computed"
         remarks = [*reason.remarks, Remark("ray.no-longer-listed")]
         return replace(reason, severity="warning" if still_holds else "info", remarks=remarks)
-    if reason.severity == "blocker" and (doubt := state.doubts.get(work.obj.ref)):
+    doubt = _UNLISTED if work.said("unlisted") else state.doubts.get(work.obj.ref)
+    if reason.severity == "blocker" and doubt:
         remarks = [*reason.remarks, Remark("ray.uncertain", doubt=doubt)]
         return replace(reason, severity="warning", remarks=remarks)
     return reason
@@ -272,7 +274,9 @@ def _tightest(state: RayState, work: Work) -> str:
 def _unsettled(state: RayState, work: Work) -> GateCheck:
     verb = "is" if work.waiting == 1 or work.is_group else "are"
     is_pending = f"{capitalised(title(work, work.waiting))} {verb} pending"
-    if not work.request:
+    if work.said("unlisted"):
+        reason = f"{is_pending} or over: {_UNLISTED}."
+    elif not work.request:
         reason = f"{is_pending}, and the input does not show the resources asked for."
     elif not state.shows_all_that_is_free:
         asked = describe(added(work.requests))
