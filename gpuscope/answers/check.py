@@ -17,6 +17,7 @@ from gpuscope.changes.judged import Judged, Outcome
 from gpuscope.changes.line import line_of
 from gpuscope.changes.manifests import submitted_kinds, with_manifest
 from gpuscope.changes.permanence import growth_that_may_help, is_permanent, on_an_idle_cluster, starts_in_part
+from gpuscope.changes.rolling_update import RollingUpdate, in_words, rolling_updates
 from gpuscope.changes.search import search_fixes
 from gpuscope.changes.steps import apply_steps, as_modelled
 from gpuscope.changes.turns import is_crowded_out, is_sure_to_start, take_turn
@@ -25,6 +26,7 @@ from gpuscope.core.findings import Finding, GateCheck
 from gpuscope.core.fixes import Fix
 from gpuscope.core.objects import Json, Obj, ObjectStore, dig
 from gpuscope.core.records import replace
+from gpuscope.core.refs import Ref
 from gpuscope.core.tables import JSON, TEXT, decoded, json_text, schema
 from gpuscope.core.wording import counted, listed
 from gpuscope.diagnosis.gates import Diagnosis, diagnose_job, lost_input
@@ -176,12 +178,8 @@ class _Submission:
             judged = self._with_forecast(judged, job)
         if judged.outcome == "waits" and not field_errors:
             judged = _in_the_end(judged)
-        if (
-            self.cluster
-            and not (judged.diagnosis.blockers or judged.victims)
-            and _is_rollout(self.cluster, workload)
-        ):
-            judged = _during_rollout(self._updated, workload) or judged
+        if not (judged.diagnosis.blockers or judged.victims) and workload.ref in self._updates:
+            judged = _during_rollout(judged, self._updates[workload.ref])
         judged = with_field_errors(judged, field_errors)
         if job and judged.outcome in ("runs now", "runs by preempting", "unknown"):
             self.started.setdefault(job, judged)
@@ -248,10 +246,13 @@ class _Submission:
         return [job for job in waiting if job.may_start and not is_held(self.case, job)]
 
     @cached_property
-    def _updated(self) -> Case:
-        """The cluster with its Deployments updated in place, so that their old pods still run."""
-        updated = _submitted(self.cluster or self.case, _readable_part(self.drafts.case))
-        return apply_steps(updated, (), only=[workload.ref for workload in self.workloads])
+    def _updates(self) -> dict[Ref, RollingUpdate]:
+        """Of the Deployments that run already. Each is judged beside the old pods of all."""
+        running = [each.ref for each in self.workloads if self.cluster and _is_rollout(self.cluster, each)]
+        if not (self.cluster and running):
+            return {}
+        in_place = _submitted(self.cluster, _readable_part(self.drafts.case))
+        return {update.ref: update for update in rolling_updates(in_place, running, is_applied=True)}
 
 
 def _in_the_end(judged: Judged) -> Judged:
@@ -288,11 +289,19 @@ def _is_rollout(cluster: Case, workload: Obj) -> bool:
     return workload.kind == "Deployment" and any(role.pods for role in roles(cluster).get(workload.ref, ()))
 
 
-def _during_rollout(updated: Case, workload: Obj) -> Judged | None:
-    """A Deployment may need room for a new pod while all its old ones still run."""
-    judged = _read(updated, workload, diagnose_job(updated, [workload.ref]))
-    reason = f"Its rollout starts a new pod before it stops an old one. {judged.reason}"
-    return judged._replace(outcome="waits", reason=reason) if judged.diagnosis.blockers else None
+def _during_rollout(judged: Judged, update: RollingUpdate) -> Judged:
+    """All of a Deployment's new pods may fit, and yet not beside the old ones that must still run."""
+    stall = update.stall()
+    if stall is None:
+        return judged
+    diagnosis, told = stall.diagnosis, in_words(stall, update.old)
+    if not diagnosis.blockers:
+        doubt = diagnosis.unknowns[0].reason if diagnosis.unknowns else told
+        return judged.in_doubt(doubt) if judged.outcome == "runs now" else judged
+    stalled = _read(stall.case, judged.workload, diagnosis)
+    if stall.is_certain and update.old.is_certain:
+        return stalled._replace(outcome="waits", reason=f"{told} {stalled.reason}")
+    return judged.in_doubt(f"{told} {diagnosis.blockers[0].summary}")
 
 
 def _read(case: Case, workload: Obj, diagnosis: Diagnosis) -> Judged:

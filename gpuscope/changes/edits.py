@@ -12,6 +12,7 @@ from gpuscope.changes import whatif
 from gpuscope.changes.manifests import Manifest, read_manifest, with_manifest
 from gpuscope.changes.priority import change_priority
 from gpuscope.changes.resource_names import check_limited
+from gpuscope.changes.rolling_update import rolled_out
 from gpuscope.changes.steps import apply_steps, joined
 from gpuscope.changes.user_patches import cleaned, scaled_down, with_patch
 from gpuscope.core.errors import InputError, QuantityError
@@ -84,7 +85,8 @@ def carry_out(start: Case, edits: Edits) -> Case:
         case = whatif.change_replicas(case, name, _count(count))
     for name, priority in _by_name("priority", edits.priority):
         case = change_priority(case, name, _priority(priority))
-    return case
+    untouched = set(start.objects.of("Deployment"))
+    return rolled_out(case, (obj.ref for obj in case.objects.of("Deployment") if obj not in untouched))
 
 
 def _steps(case: Case, fix: Fix | Step) -> Sequence[Step]:

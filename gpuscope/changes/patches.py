@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpuscope.core.errors import InputError
 from gpuscope.core.objects import FieldPath, Json, Obj, dig, pointer
+from gpuscope.kubernetes.amounts import quantity
 
 
 class Difference(NamedTuple):
@@ -86,6 +87,16 @@ def _in_list(old: list[Any], new: list[Any], path: FieldPath) -> Iterator[Differ
         yield from differences(before, after, (*path, position))
     yield from (Difference("append", path, item) for item in new[len(old) :])
     yield from (Difference("remove", (*path, at)) for at in range(len(new), len(old))[::-1])
+
+
+def sets_more(new: Any, old: Any) -> bool:
+    """What only `old` has may be the server's default, or be left in place by `kubectl apply`."""
+    if isinstance(new, dict):
+        return any(sets_more(value, dig(old, key)) for key, value in new.items())
+    if isinstance(new, list):
+        items = old if isinstance(old, list) else []
+        return len(new) > len(items) or any(all(sets_more(item, had) for had in items) for item in new)
+    return bool(new) and new != old and (quantity(new) is None or quantity(new) != quantity(old))
 
 
 def guarded(obj: Obj, changes: Sequence[Difference]) -> list[Json]:

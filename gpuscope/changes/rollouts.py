@@ -1,4 +1,7 @@
-"""The states that a rollout passes through, each as steps from the model's state just after a fix."""
+"""The states that a rollout passes through, each as steps from the model's state just after a fix.
+
+A Deployment with old pods that run is left to `rolling_update.py`.
+"""
 
 from __future__ import annotations
 
@@ -47,14 +50,12 @@ class Rollouts:
         return [Step("delete", pod.target) for pod in old if after.objects.get(pod.ref)]
 
     def with_a_surge(self, after: Case) -> list[Step]:
-        """A Deployment that may stop no pod needs one extra replica until the last old pod has gone."""
+        """An old ReplicaSet without a running pod gets its pods too, so one more replica is needed."""
         steps = []
-        for ref in dict.fromkeys([*(role.workload.ref for role in self.started), *self._under_way]):
-            for role in roles(after).get(ref, ()):
-                has_old = ref in self._under_way or any(pod.node for pod in role.pods)
-                more = role.wanted + 1 - len(role.pods) - (role.missing or 0)
-                if has_old and more > 0 and keeps_old_pods(role.workload, role.wanted):
-                    steps.append(set_fields(role.workload, {("spec", "replicas"): role.wanted + more}))
+        for role in (role for ref in self._under_way for role in roles(after).get(ref, ())):
+            more = role.wanted + 1 - len(role.pods) - (role.missing or 0)
+            if more > 0 and keeps_old_pods(role.workload, role.wanted):
+                steps.append(set_fields(role.workload, {("spec", "replicas"): role.wanted + more}))
         return steps
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpuscope.changes import lifecycle
 from gpuscope.changes.contention import Contention, contention, is_held, submitted_jobs
 from gpuscope.changes.harm import Harm, harms_of
+from gpuscope.changes.rolling_update import RollingUpdate, rolling_updates
 from gpuscope.changes.rollouts import Rollouts
 from gpuscope.changes.steps import apply_steps, made_again, on_trial, target_of, unbound
 from gpuscope.changes.turns import is_sure_to_start, state_after, take_turn
@@ -106,14 +107,13 @@ class Trials:
         kept = [step for step in steps if step.target not in gone]
         rollouts = Rollouts(self.case, self.job, steps)
         at_once = [*kept, *(unbound(pod.obj) for pod in returning)]
-        outcome = self._judged(self.case, at_once)
-        if outcome.diagnosis.verdict != "clear":
-            return outcome
-        surge = rollouts.with_a_surge(outcome.case)
-        for stage in (rollouts.while_old_pods_stay(), rollouts.once_old_pods_end(outcome.case), surge):
-            if stage and (staged := self._judged(outcome.case, stage)).diagnosis.verdict != "clear":
-                return staged._replace(surging=target_of(outcome.case, surge[0]) if stage is surge else None)
-        outcome = self._beside_other_jobs(outcome, steps, returning)
+        changed = on_trial(self.case, at_once, self.job)
+        if updates := rolling_updates(changed, self.job):
+            outcome = self._through(updates[0], steps, returning)
+        else:
+            outcome = self._at_once(at_once, rollouts)
+            if outcome.diagnosis.verdict == "clear":
+                outcome = self._beside_other_jobs(outcome, steps, returning)
         proven = (
             outcome.proven
             and self.can_prove
@@ -122,6 +122,30 @@ class Trials:
             and not self.has_a_risky_deletion(steps)
         )
         return outcome._replace(proven=proven)
+
+    def _at_once(self, steps: Sequence[Step], rollouts: Rollouts) -> TrialResult:
+        outcome = self._judged(self.case, steps)
+        if outcome.diagnosis.verdict != "clear":
+            return outcome
+        surge = rollouts.with_a_surge(outcome.case)
+        for stage in (rollouts.while_old_pods_stay(), rollouts.once_old_pods_end(outcome.case), surge):
+            if stage and (staged := self._judged(outcome.case, stage)).diagnosis.verdict != "clear":
+                return staged._replace(surging=target_of(outcome.case, surge[0]) if stage is surge else None)
+        return outcome
+
+    def _through(
+        self, update: RollingUpdate, steps: Sequence[Step], returning: Sequence[PodMetadata]
+    ) -> TrialResult:
+        """The end of a rolling update, and then the stages on the way there."""
+        end = update.to_the_end()
+        for stage in (end, *update.stages()):
+            outcome = self._judged(update.case, stage)
+            if outcome.diagnosis.verdict != "clear":
+                return outcome._replace(surging=None if stage is end else update.old.deployment)
+            outcome = self._beside_other_jobs(outcome, steps, returning)
+            if not outcome.proven:
+                return outcome
+        return outcome._replace(proven=not update.crowded_by_arrivals())
 
     def _beside_other_jobs(
         self, outcome: TrialResult, steps: Sequence[Step], returning: Sequence[PodMetadata]

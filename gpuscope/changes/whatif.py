@@ -169,14 +169,16 @@ def change_requests(case: Case, name: str, requests: Mapping[str, float]) -> Cas
     running = None if waiting_named(case, name) else object_named(case, name)
     check_requested(case, requests)
     _check_whole(requests)
-    if running:
-        case = _restarted(case, running)
-    found = waiting_named(case, name)
+    restarted = _restarted(case, running) if running else case
+    found = waiting_named(restarted, name)
     if not found:
         raise InputError(f"{name} has no pods whose request could change.")
     # Of a head and its workers, the user means the role that asks for the resource already.
     asking = [pods for pods in found if requests.keys() <= {*pods.requests, *pods.claimed}]
-    return change_pods(case, (asking or found)[0], requests)
+    pods = (asking or found)[0]
+    # A Deployment's pods run on until its update stops them. A change to a claim starts no update.
+    rolls = pods.editable.kind == "Deployment" and requests.keys().isdisjoint(pods.claimed)
+    return change_pods(case if rolls else restarted, pods, requests)
 
 
 def change_replicas(case: Case, name: str, replicas: int) -> Case:

@@ -21,7 +21,7 @@ from gpuscope.kubernetes.workloads.injected import with_injected
 from gpuscope.kubernetes.workloads.owners import owners, pod_group
 from gpuscope.kubernetes.workloads.pinned import on_each_node, with_kept_claims
 from gpuscope.kubernetes.workloads.pod_metadata import PodMetadata, metadata_at
-from gpuscope.kubernetes.workloads.roles import Role, has_same_workloads, role_index, roles
+from gpuscope.kubernetes.workloads.roles import OUTGOING, Role, has_same_workloads, role_index, roles
 from gpuscope.kubernetes.workloads.table import queue_of
 
 _PER_POD_FIELDS = {"hostname", "subdomain", "containers", "initContainers", "volumes", "imagePullSecrets"}
@@ -101,7 +101,7 @@ def pod_set_of(case: Case, pod: Obj) -> PodSet:
 def _unbound_pods(case: Case) -> list[PodMetadata]:
     index = pod_index(case)
     pending = (index.node_name < 0) & ~index.terminating & ((index.phase < 0) | index.in_phase("Pending"))
-    pods = {pod.obj: pod for pod in metadata_at(index, pending)}
+    pods = {pod.obj: pod for pod in metadata_at(index, pending) if OUTGOING not in pod.labels}
     return [pods[obj] for obj in those_that(case, _is_unbound, pods)]
 
 

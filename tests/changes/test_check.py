@@ -131,7 +131,7 @@ def test_a_workload_takes_the_place_of_its_namesake():
 def test_a_rollout_needs_room_beside_the_old_pod():
     old = applied(deployment("d", 1, gpus=8), replicas=1)
     cluster = [node("a"), old, owned_by(old, pod("d-x", 8, on="a"))]
-    assert outcomes(deployment("d", 1, gpus=8), *cluster) == ["runs now"]
+    assert outcomes(deployment("d", 1, gpus=8), *cluster) == ["unknown"]
     assert outcomes(deployment("d", 1, gpus=7), *cluster) == ["waits"]
 
 

@@ -12,7 +12,7 @@ from gpuscope.kubernetes.nodegate.podset_fit import PodSetFit
 from gpuscope.kubernetes.workloads.fields import number
 from gpuscope.kubernetes.workloads.injected import is_outdated
 from gpuscope.kubernetes.workloads.owners import owners
-from gpuscope.kubernetes.workloads.roles import keeps_old_pods
+from gpuscope.kubernetes.workloads.roles import OUTGOING, keeps_old_pods
 
 #: By default a rollout may stop a quarter of the pods, rounded down, so it stops none of fewer than this.
 _FEWEST_TO_STOP_ONE = 4
@@ -22,8 +22,11 @@ _STOP_FIRST = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailabl
 def old_pod(pod_fit: PodSetFit) -> str | None:
     """A running pod of an earlier revision of the same Deployment, if no new one runs."""
     case, pods = pod_fit.case, pod_fit.pods
-    if pods.subject.kind != "Deployment" or not pods.members:
+    if pods.subject.kind != "Deployment":
         return None
+    if not pods.members:
+        outgoing = (pod for pod in owners(case).pods(pods.subject) if pod.node and OUTGOING in pod.labels)
+        return next((pod.obj.name for pod in outgoing), None)
     revision = pods.members[0].name.rpartition("-")[0]
     staying = (pod for pod in owners(case).pods(pods.subject) if not pod.terminating)
     running = [pod.obj.name for pod in staying if pod.phase == "Running"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -17,6 +18,8 @@ from gpuscope.kubernetes.workloads.owners import owners
 from gpuscope.kubernetes.workloads.pod_metadata import PodMetadata
 
 _PHASE_COUNTERS = ("pending", "running", "succeeded", "failed", "terminating", "unknown")
+#: The model's label on a pod of an earlier template, which a rolling update has yet to stop.
+OUTGOING = "gpuscope/outgoing"
 
 
 class Role(msgspec.Struct, frozen=True, eq=False):
@@ -29,6 +32,8 @@ class Role(msgspec.Struct, frozen=True, eq=False):
     missing: int | None
     #: The input does not show the whole template.
     partial: bool
+    #: How many more pods it has that are marked as `OUTGOING`.
+    outgoing: int = 0
 
 
 def is_finished(workload: Obj) -> bool:
@@ -96,7 +101,8 @@ def _roles(case: Case, workload: Obj, templates: list[PodTemplate]) -> Iterator[
     pods = [p for p in owners(case).pods(workload.ref) if not p.terminating and p.phase not in replaced]
     shares: list[list[PodMetadata]] = [[] for _ in templates]
     strays = 0
-    for pod in pods:
+    outgoing = sum(OUTGOING in pod.labels for pod in pods)
+    for pod in (pod for pod in pods if OUTGOING not in pod.labels):
         index = role_index(pod, templates)
         if index is None:
             strays += 1
@@ -105,12 +111,14 @@ def _roles(case: Case, workload: Obj, templates: list[PodTemplate]) -> Iterator[
     for template, own in zip(templates, shares, strict=True):
         wanted = _wanted(workload, template)
         missing = 0 if is_finished(workload) else _missing(case, workload, template, wanted, len(own))
+        if outgoing:
+            missing = max(0, ready_to_go_on(workload, wanted, outgoing) - len(own))
         partial = (
             workload.partial or bool(template.lacks) or not mapping(template.pod, "spec").get("containers")
         )
         # A pod whose role does not show may be one of those that seem to be missing.
         doubtful = missing and missing <= strays and not case.facts.hypothetical
-        yield Role(workload, template, wanted, own, None if doubtful else missing, partial)
+        yield Role(workload, template, wanted, own, None if doubtful else missing, partial, outgoing)
 
 
 def role_index(pod: PodMetadata, templates: Sequence[PodTemplate]) -> int | None:
@@ -141,6 +149,8 @@ def _wanted(workload: Obj, template: PodTemplate) -> int:
 
 def _missing(case: Case, workload: Obj, template: PodTemplate, wanted: int, seen: int) -> int | None:
     if (earlier := _earlier(case, workload, template)) is not None:
+        if earlier.outgoing:
+            return max(0, wanted - seen)
         # Status counters are stale after a what-if: carry the shortfall over, by what has changed.
         carried = (earlier.missing or 0) + wanted - earlier.wanted + len(earlier.pods) - seen
         if workload.kind == "Deployment":  # its pods may have included a surge
@@ -161,12 +171,25 @@ def _missing(case: Case, workload: Obj, template: PodTemplate, wanted: int, seen
 
 def keeps_old_pods(workload: Obj, wanted: int) -> bool:
     """Whether a changed Deployment has to start a new pod before it may stop an old one."""
-    if workload.kind != "Deployment" or not wanted or workload.get("spec", "strategy", "type") == "Recreate":
-        return False
-    allowed = str(workload.get("spec", "strategy", "rollingUpdate", "maxUnavailable", default="25%"))
-    if allowed.endswith("%"):
-        return number(allowed.removesuffix("%")) * wanted // 100 == 0
-    return number(allowed) == 0
+    return workload.kind == "Deployment" and wanted > 0 and most_unavailable(workload, wanted) == 0
+
+
+def most_unavailable(deployment: Obj, wanted: int) -> int:
+    """How many of its replicas an update may do without."""
+    if deployment.get("spec", "strategy", "type") == "Recreate":
+        return wanted
+
+    def pods(field: str) -> float:
+        given = str(deployment.get("spec", "strategy", "rollingUpdate", field, default="25%"))
+        return number(given.removesuffix("%")) * wanted / 100 if given.endswith("%") else number(given)
+
+    # With no surge either, the controller allows one, or the update could not begin.
+    return min(math.floor(pods("maxUnavailable")) or int(not pods("maxSurge")), wanted)
+
+
+def ready_to_go_on(deployment: Obj, wanted: int, old: int) -> int:
+    """How many new pods must run before an update may stop one of so many old ones."""
+    return min(max(wanted - most_unavailable(deployment, wanted) - old + 1, 1), wanted)
 
 
 def _must_surge(workload: Obj, wanted: int, old: PodTemplate, new: PodTemplate) -> bool:
