@@ -316,3 +316,14 @@ def test_what_ifs_can_be_chained_and_saved(full, tmp_path):
     opened = gs.load(after.save(tmp_path / "tried.gpuscope"))
     assert opened.changes.summary == full.compare(after).summary
     assert len(opened.changes.crowded_out) == 1
+
+
+@pytest.mark.parametrize(("owner", "runnable"), [("DaemonSet", []), ("ReplicaSet", ["ml/train"])])
+def test_a_new_node_gets_the_daemon_sets_of_its_model(owner, runnable):
+    maker = {"apiVersion": "apps/v1", "kind": owner, "metadata": {"name": "agent"}}
+    agent = owned_by(maker, pod("agent-x", 0, on="a", namespace="kube-system", cpu=4))
+    scope = gs.from_objects([node("a"), agent, pod("train", 8, cpu=62)], complete=True)
+    assert scope.what_if(add_nodes={"a": 1}).changes.runnable == runnable
+    assert scope.what_if(add_nodes={"a": 1}).what_if(add_nodes={"a-new-1": 1}).explain().verdict == (
+        "clear" if runnable else "blocked"
+    )

@@ -176,7 +176,14 @@ class ClusterUsage:
 
     @cached_property
     def _uses_stated(self) -> Mask:
-        return flags(record.stated_use is not None for record in self.nodes.records) & ~self._fully_counted
+        stated = flags(record.stated_use is not None for record in self.nodes.records)
+        return stated & (~self._fully_counted | self.made_up) if stated.any() else stated
+
+    @cached_property
+    def made_up(self) -> Mask:
+        """The nodes that a what-if added. They state what their daemons take, since those have no pods."""
+        real = nodes(original(self.case)).position
+        return flags(name not in real for name in self.names)
 
     @cached_property
     def _stated(self) -> dict[str, Ints]:

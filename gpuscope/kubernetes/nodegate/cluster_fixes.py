@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations, count, islice
@@ -9,6 +10,7 @@ from itertools import combinations, count, islice
 import numpy as np
 
 from gpuscope.core.fixes import Candidate, Fix, FixKind, Spared, Step, create, evict, set_fields
+from gpuscope.core.memo import memoized
 from gpuscope.core.objects import Json, Obj
 from gpuscope.core.quantities import format_units
 from gpuscope.core.refs import Ref, Target
@@ -86,9 +88,26 @@ def uncordoned(node: Obj) -> Step:
 
 def stays(cluster: ClusterUsage, pod: int) -> bool:
     """A DaemonSet's or static pod would come straight back, and the cluster needs its own pods."""
-    owner = cluster.pods.owner_of(pod)
-    is_tied_to_node = owner is not None and owner.kind in ("DaemonSet", "Node")
-    return is_tied_to_node or cluster.pods.objects[pod].namespace == "kube-system"
+    return _is_tied_to_node(cluster, pod) or cluster.pods.objects[pod].namespace == "kube-system"
+
+
+def _is_tied_to_node(cluster: ClusterUsage, pod: int) -> bool:
+    if owner := cluster.pods.owner_of(pod):
+        return owner.kind in ("DaemonSet", "Node")
+    # A table or a `describe` of a node does not show owners.
+    return cluster.pods.objects[pod].partial and cluster.pods.objects[pod].namespace == "kube-system"
+
+
+@memoized
+def held_by_daemons(cluster: ClusterUsage, like: int) -> dict[str, int]:
+    """What DaemonSets and static pods take of a new node like the one at that position."""
+    if cluster.made_up[like]:
+        return dict(cluster.nodes.records[like].stated_use or {})
+    held: Counter[str] = Counter()
+    for pod in cluster.pods_on(like).tolist():
+        if _is_tied_to_node(cluster, pod) and not cluster.pods.terminating[pod]:
+            held.update(cluster.held_by(pod))
+    return held
 
 
 def is_fixed(cluster: ClusterUsage, pod: int) -> bool:
@@ -252,7 +271,7 @@ def new_node(
     labels: Mapping[str, str | None] | None = None,
     without: Sequence[Taint] = (),
 ) -> Step:
-    """An empty, ready node with the labels, taints and size of the one at that position."""
+    """A ready node with the labels, taints, size and daemons of the one at that position."""
     record = cluster.nodes.records[like]
     amounts = {"pods": int(cluster.allocatable("pods")[like])} | record.listed | (sizes or {})
     allocatable = {r: format_units(r, units) for r, units in amounts.items()}
@@ -264,8 +283,8 @@ def new_node(
         "allocatable": allocatable,
         "conditions": [{"type": "Ready", "status": "True"}],
     }
-    if not cluster.case.facts.covers("Pod"):
-        status["requested"] = {}
+    if (held := held_by_daemons(cluster, like)) or not cluster.case.facts.covers("Pod"):
+        status["requested"] = {r: format_units(r, units) for r, units in held.items()}
     node = {
         "apiVersion": "v1",
         "kind": "Node",

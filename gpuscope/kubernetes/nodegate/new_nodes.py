@@ -22,11 +22,11 @@ from gpuscope.kubernetes.fit.volumes import labels_near_volumes
 from gpuscope.kubernetes.nodegate import edits
 from gpuscope.kubernetes.nodegate.cluster_fixes import (
     MOST_STEPS,
+    held_by_daemons,
     new_node,
     new_node_names,
     one_to_a_node,
     slices_for,
-    stays,
     unplaced,
 )
 from gpuscope.kubernetes.nodegate.guesses import NodeRequirement, ways_to_match
@@ -152,8 +152,7 @@ def _values_meeting(part: Requirement) -> Sequence[str]:
 def _added(pod_fit: PodSetFit, original: int, labels: Labels, apart: Sequence[str] = ()) -> Candidate:
     """Each node gets a value of its own for the labels in `apart`."""
     cluster, nodes, supplies = pod_fit.fit.cluster, pod_fit.nodes, _asked(pod_fit)
-    daemons = [pod for pod in cluster.pods_on(original).tolist() if stays(cluster, pod)]
-    reserved = {s.resource: int(cluster.held(s.resource)[daemons].sum()) for s in supplies}
+    reserved = {s.resource: held_by_daemons(cluster, original).get(s.resource, 0) for s in supplies}
     sizes = {s.resource: max(int(s.allocatable[original]), s.need + reserved[s.resource]) for s in supplies}
     by_size = min((sizes[s.resource] - reserved[s.resource]) // s.need for s in supplies)
     per_node = 1 if one_to_a_node(pod_fit) else by_size
