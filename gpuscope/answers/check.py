@@ -13,6 +13,7 @@ from gpuscope.answers.answer import Answer
 from gpuscope.changes.contention import contention, is_held, submitted_jobs
 from gpuscope.changes.forecast import preemption_remarks, sure_preemption
 from gpuscope.changes.foretold import foretold
+from gpuscope.changes.immutable import immutable_changes
 from gpuscope.changes.judged import Judged, Outcome
 from gpuscope.changes.line import line_of
 from gpuscope.changes.manifests import submitted_kinds, with_manifest
@@ -174,12 +175,16 @@ class _Submission:
         elif first_of_group and first_of_group.outcome == "unknown":
             judged = judged.in_doubt(first_of_group.reason)
         field_errors = self.drafts.field_errors(workload)
+        if self.cluster:
+            field_errors = [*field_errors, *immutable_changes(self.cluster, workload)]
         if job and self.cluster and judged.outcome in ("waits", "unknown") and not field_errors:
             judged = self._with_forecast(judged, job)
         if judged.outcome == "waits" and not field_errors:
             judged = _in_the_end(judged)
         if not (judged.diagnosis.blockers or judged.victims) and workload.ref in self._updates:
-            judged = _during_rollout(judged, self._updates[workload.ref])
+            # Another rollout gives back the spare room that it takes, but a new workload keeps it.
+            new = [ref for ref in ahead if ref not in self._updates]
+            judged = _during_rollout(judged, self._updates[workload.ref], new)
         judged = with_field_errors(judged, field_errors)
         if job and judged.outcome in ("runs now", "runs by preempting", "unknown"):
             self.started.setdefault(job, judged)
@@ -289,9 +294,9 @@ def _is_rollout(cluster: Case, workload: Obj) -> bool:
     return workload.kind == "Deployment" and any(role.pods for role in roles(cluster).get(workload.ref, ()))
 
 
-def _during_rollout(judged: Judged, update: RollingUpdate) -> Judged:
+def _during_rollout(judged: Judged, update: RollingUpdate, ahead: Sequence[Ref]) -> Judged:
     """All of a Deployment's new pods may fit, and yet not beside the old ones that must still run."""
-    stall = update.stall()
+    stall = update.stall(ahead)
     if stall is None:
         return judged
     diagnosis, told = stall.diagnosis, in_words(stall, update.old)

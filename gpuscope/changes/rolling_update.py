@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuscope.changes.old_pods import OldPods, old_pods, with_old_pods
 from gpuscope.changes.steps import apply_steps
+from gpuscope.changes.turns import diagnose_behind
 from gpuscope.core.errors import Note
 from gpuscope.core.fixes import Step
 from gpuscope.core.objects import Json, Obj, dig
@@ -26,6 +27,7 @@ from gpuscope.engine.case import Case
 from gpuscope.engine.state import Ints
 from gpuscope.kubernetes.admission.charges import pod_charge
 from gpuscope.kubernetes.cluster import nodes
+from gpuscope.kubernetes.cycle import waiting_jobs
 from gpuscope.kubernetes.fit import fit
 from gpuscope.kubernetes.pod_rules import copies_per_node, count_copies
 from gpuscope.kubernetes.requests import host_ports, pod_requests
@@ -61,21 +63,23 @@ class RollingUpdate:
                 pod
             )
 
-    def stall(self) -> Stall | None:
-        """The first stage that surely does not end, or else the first that may not."""
+    def stall(self, ahead: Sequence[Ref] = ()) -> Stall | None:
+        """The first stage that surely does not end, or else one that may not. `ahead` start before it."""
+        if not ahead and self._needs_no_old_room():
+            return None
         doubtful = None
         for kept in self._tightest:
-            case, worst = self._judged(steps := self._stops(kept, np.argmin))
+            case, worst = self._judged(steps := self._stops(kept, np.argmin), ahead)
             if worst.verdict == "clear":
                 continue
             is_certain = bool(worst.blockers) and (not steps or not self._arriving)
             if is_certain and (lucky := self._stops(kept, np.argmax)) != steps:
-                is_certain = bool(self._judged(lucky)[1].blockers)
+                is_certain = bool(self._judged(lucky, ahead)[1].blockers)
             if is_certain:
                 return Stall(case, worst, kept, True)
             doubtful = doubtful or Stall(case, worst, kept, False)
-        if doubtful is None and (kept := self.crowded_by_arrivals()):
-            return Stall(self.case, Diagnosis([], []), kept, False)
+        if doubtful is None and (left := self.crowded_by_arrivals()):
+            return Stall(self.case, Diagnosis([], []), left, False)
         return doubtful
 
     def stages(self) -> list[list[Step]]:
@@ -85,9 +89,17 @@ class RollingUpdate:
     def to_the_end(self) -> list[Step]:
         return self._deletions(self.old.pods)
 
-    def _judged(self, steps: Sequence[Step]) -> tuple[Case, Diagnosis]:
+    def _judged(self, steps: Sequence[Step], ahead: Sequence[Ref]) -> tuple[Case, Diagnosis]:
         case = apply_steps(self.case, steps, only=[self.ref]) if steps else self.case
-        return case, diagnose_job(case, [self.ref])
+        return case, diagnose_behind(case, frozenset([self.ref]), ahead)
+
+    def _needs_no_old_room(self) -> bool:
+        """A quick proof that spares a case for each stage: all its new pods fit beside all the old."""
+        job = waiting_jobs(self.case).get(self.ref)
+        has_rules = any(dig(self._new_pod, "spec", field) for field in _BETWEEN_PODS)
+        if job is None or job.quota_requests or has_rules or self.old.unplaced:
+            return False
+        return count_copies(fit(self.case, self._new_pod), self._role.wanted) >= self._role.wanted
 
     @cached_property
     def _tightest(self) -> list[int]:

@@ -13,10 +13,14 @@ from gpuscope.changes.harm import Harm, harms_of
 from gpuscope.changes.rolling_update import RollingUpdate, rolling_updates
 from gpuscope.changes.rollouts import Rollouts
 from gpuscope.changes.steps import apply_steps, made_again, on_trial, target_of, unbound
-from gpuscope.changes.turns import is_sure_to_start, state_after, take_turn
-from gpuscope.core.findings import Finding, GateCheck
+from gpuscope.changes.turns import (
+    diagnose_behind,
+    is_sure_to_start,
+    jobs_named,
+    shared_state_after,
+)
+from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Fix, Step, set_fields
-from gpuscope.core.memo import remembered
 from gpuscope.core.objects import Obj
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
@@ -26,7 +30,7 @@ from gpuscope.engine.cycle import place_pods, schedule
 from gpuscope.engine.quotas import quota_trees
 from gpuscope.engine.state import ClusterState
 from gpuscope.kubernetes.cluster import cluster, nodes
-from gpuscope.kubernetes.cycle import WaitingJob, new_state, waiting_jobs
+from gpuscope.kubernetes.cycle import WaitingJob, new_state
 from gpuscope.kubernetes.fit.placement import CORDON
 from gpuscope.kubernetes.nodegate.podset_fit import PodSetFit
 from gpuscope.kubernetes.pod_rules import shape_of
@@ -68,23 +72,7 @@ class Trials:
 
     def _judged(self, case: Case, steps: Sequence[Step]) -> TrialResult:
         changed = on_trial(case, steps, self.job)
-        alone = diagnose_job(changed, self.job)
-        if alone.blockers or not self.ahead:
-            return TrialResult(changed, alone)
-        state = self._state(changed)
-        with state.tentatively():
-            turns = [take_turn(state, job) for job in self._own_jobs(changed)]
-        blockers = [turn.blocker for turn in turns if turn.blocker]
-        checks = list(alone.checks)
-        if not all(turn.is_sure_to_start for turn in turns):
-            checks.append(GateCheck("node", "unknown", None, "It may not fit beside the jobs ahead of it."))
-        return TrialResult(changed, Diagnosis([*blockers, *alone.findings], checks))
-
-    def _own_jobs(self, case: Case) -> list[WaitingJob]:
-        return [job for job in dict.fromkeys(waiting_jobs(case).values()) if job.is_named_by(self.job)]
-
-    def _state(self, case: Case) -> ClusterState:
-        return remembered(case, (state_after, *self.ahead), lambda: state_after(case, self.ahead))
+        return TrialResult(changed, diagnose_behind(changed, self.job, self.ahead))
 
     @cached_property
     def before(self) -> Diagnosis:
@@ -151,8 +139,8 @@ class Trials:
         self, outcome: TrialResult, steps: Sequence[Step], returning: Sequence[PodMetadata]
     ) -> TrialResult:
         """Proven if the job starts after the evicted pods have moved, whichever waiting jobs go first."""
-        case, state = outcome.case, self._state(outcome.case)
-        own = self._own_jobs(case)
+        case, state = outcome.case, shared_state_after(outcome.case, self.ahead)
+        own = jobs_named(case, self.job)
         if not own:
             return outcome._replace(proven=True)
         job = WaitingJob.as_one(own)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuscope.core.findings import Finding
+from gpuscope.core.findings import Finding, GateCheck
 from gpuscope.core.fixes import Candidate
-from gpuscope.core.memo import memoized
+from gpuscope.core.memo import memoized, remembered
 from gpuscope.core.quantities import to_natural
 from gpuscope.core.reasons import Reason, Remark
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
 from gpuscope.core.resources import is_gpu
+from gpuscope.diagnosis.gates import Diagnosis, diagnose_job
 from gpuscope.diagnosis.quota_gate import behind_head, over_quota
 from gpuscope.diagnosis.wording import word
 from gpuscope.engine.case import Case
@@ -83,6 +84,30 @@ def state_after(case: Case, subjects: Iterable[Ref]) -> ClusterState:
     for job in dict.fromkeys(jobs[subject] for subject in subjects if subject in jobs):
         _start(state, job)
     return state
+
+
+def shared_state_after(case: Case, ahead: Sequence[Ref]) -> ClusterState:
+    """Change it only tentatively."""
+    return remembered(case, (state_after, *ahead), lambda: state_after(case, ahead))
+
+
+def jobs_named(case: Case, refs: Collection[Ref]) -> list[WaitingJob]:
+    return [job for job in dict.fromkeys(waiting_jobs(case).values()) if job.is_named_by(refs)]
+
+
+def diagnose_behind(case: Case, job: frozenset[Ref], ahead: Sequence[Ref]) -> Diagnosis:
+    """The gates on one job, and then its turn after those `ahead`."""
+    alone = diagnose_job(case, job)
+    if alone.blockers or not ahead:
+        return alone
+    state = shared_state_after(case, ahead)
+    with state.tentatively():
+        turns = [take_turn(state, own) for own in jobs_named(case, job)]
+    blockers = [turn.blocker for turn in turns if turn.blocker]
+    checks = list(alone.checks)
+    if not all(turn.is_sure_to_start for turn in turns):
+        checks.append(GateCheck("node", "unknown", None, "It may not fit beside the jobs ahead of it."))
+    return Diagnosis([*blockers, *alone.findings], checks)
 
 
 def take_turn(state: ClusterState, job: WaitingJob) -> Turn:

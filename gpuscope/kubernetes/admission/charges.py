@@ -44,14 +44,21 @@ def pod_charge(pod: Json) -> Charge:
 
 def claims_charge(pod: Json) -> Charge:
     """For the claims that are created along with a pod."""
-    charges = []
-    for volume in records(pod, "spec", "volumes"):
-        if spec := mapping(volume, "ephemeral", "volumeClaimTemplate", "spec"):
-            size = int(quantities(spec, "resources", "requests").get("storage", 0) * ONE)
-            for prefix in ("", f"{spec.get('storageClassName')}.storageclass.storage.k8s.io/"):
-                charges.append({cell_for(f"{prefix}persistentvolumeclaims"): ONE})
-                charges.append({cell_for(f"{prefix}requests.storage"): size})
-    return added(charges)
+    specs = (
+        mapping(each, "ephemeral", "volumeClaimTemplate", "spec") for each in records(pod, "spec", "volumes")
+    )
+    return added(map(claim_charge, filter(None, specs)))
+
+
+def claim_charge(spec: Json) -> Charge:
+    size = int(quantities(spec, "resources", "requests").get("storage", 0) * ONE)
+    charge: dict[Cell, float] = {}
+    for prefix in ("", f"{spec.get('storageClassName')}.storageclass.storage.k8s.io/"):
+        charge |= {
+            cell_for(f"{prefix}persistentvolumeclaims"): ONE,
+            cell_for(f"{prefix}requests.storage"): size,
+        }
+    return charge | {Cell("count/persistentvolumeclaims"): ONE}
 
 
 def in_scope(pod: Json, scope: Json) -> bool:

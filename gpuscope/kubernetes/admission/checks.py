@@ -28,6 +28,7 @@ from gpuscope.kubernetes.admission.quotas import quota_named
 from gpuscope.kubernetes.admission.references import unseen
 from gpuscope.kubernetes.admission.refusals import about_pods, cause_of
 from gpuscope.kubernetes.admission.reports import reported_refusals
+from gpuscope.kubernetes.admission.volume_charges import charge_of, submitted_claims
 from gpuscope.kubernetes.events import current_events
 from gpuscope.kubernetes.jobs import if_submitted, pod_sets_of
 from gpuscope.kubernetes.podsets import PodSet
@@ -163,8 +164,14 @@ def _gaps(case: Case, pods: PodSet, unlisted: list[str]) -> Iterator[tuple[str, 
         yield f"the namespace's {listed(f'{kind}s' for kind in unlisted)}", get_policy
     for quota in applying_quotas(case, pods):
         unknown = [cell for cell in quota.caps if not quota.knows_use(cell)]
+        for_claims = charge_of(submitted_claims(quota, pods))
         if unknown and any(map(charge_to(quota, pods).get, unknown)):
             yield f"the use of ResourceQuota {quota.name}", get_policy
+        if quota.shortfalls(for_claims, {}):  # unless they exist already
+            yield (
+                "the namespace's PersistentVolumeClaims",
+                kubectl("get", "pvc", "-o", "yaml", namespace=namespace),
+            )
     for ref in unseen(case, pods):
         # Service accounts are seldom listed, and charts and operators make their own.
         if ref.kind != "ServiceAccount":

@@ -11,10 +11,12 @@ from gpuscope.core.objects import Json, Obj, dig
 from gpuscope.core.quantities import format_units
 from gpuscope.core.refs import Ref
 from gpuscope.core.resources import is_extended
-from gpuscope.engine.case import Case, derived
+from gpuscope.engine.case import Case, derived, original
+from gpuscope.kubernetes.cluster import nodes
 from gpuscope.kubernetes.requests import container_requests, pod_requests
 from gpuscope.kubernetes.versions import behaviour
 from gpuscope.kubernetes.workloads.fields import containers, mapping, records
+from gpuscope.kubernetes.workloads.owners import owners
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 #: These services run the ExtendedResourceToleration plugin, which is otherwise off.
@@ -158,16 +160,64 @@ def _tolerations(case: Case, pod: Json) -> Iterator[Json]:
         for_key = (each for each in own if each.get("key") in (key, "", None))
         if not any(each.get("effect") in ("NoExecute", "", None) for each in for_key):
             yield {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
-    if _is_managed(case):
-        asked = {name for _, container in containers(pod) for name in container_requests(container)}
-        for name in sorted(filter(is_extended, asked)):
-            yield {"key": name, "operator": "Exists", "effect": "NoSchedule"}
+    if _is_managed(case) or _is_seen_to_add_tolerations(original(case)):
+        yield from _for_extended_resources(pod)
+
+
+def _for_extended_resources(pod: Json) -> list[Json]:
+    asked = {name for _, container in containers(pod) for name in container_requests(container)}
+    return [
+        {"key": name, "operator": "Exists", "effect": "NoSchedule"}
+        for name in sorted(filter(is_extended, asked))
+    ]
+
+
+@derived()
+def _is_seen_to_add_tolerations(case: Case) -> bool:
+    """Whether some pod has the plugin's tolerations though its template has not, and none lacks them."""
+    if not any(is_extended(taint.key) for record in nodes(case).records for taint in record.taints or ()):
+        return False  # they would make no difference
+    is_seen = False
+    for template, pod in _pods_with_their_templates(case):
+        added = _for_extended_resources(pod.body)
+        if any(each not in records(pod.body, "spec", "tolerations") for each in added):
+            return False
+        # A RuntimeClass, or a queue that admits the pod by itself, adds tolerations too.
+        explained = [*records(template, "spec", "tolerations"), *_runtime_tolerations(case, pod)]
+        if any(each not in explained for each in added) and not owners(case).groups(pod.ref):
+            is_seen = True
+    return is_seen
+
+
+def _runtime_tolerations(case: Case, pod: Obj) -> list[Json]:
+    """An unlisted class may have given it any of its tolerations."""
+    if not pod.get("spec", "runtimeClassName"):
+        return []
+    found = _runtime_class(case, mapping(pod.body, "spec"))
+    return (
+        records(found.body, "scheduling", "tolerations")
+        if found
+        else records(pod.body, "spec", "tolerations")
+    )
+
+
+def _pods_with_their_templates(case: Case) -> Iterator[tuple[Json, Obj]]:
+    """One pod of each controller that is not in the middle of an update."""
+    for kind in ("Job", "ReplicaSet", "StatefulSet"):
+        for owner in case.objects.of(kind):
+            template = mapping(owner.body, "spec", "template")
+            is_updating = kind == "StatefulSet" and owner.get("status", "updatedReplicas") != owner.get(
+                "status", "replicas"
+            )
+            if template and not (owner.partial or owner.proposal or is_updating):
+                pods = (pod.obj for pod in owners(case).pods(owner.ref)[:1])
+                yield from ((template, pod) for pod in pods if not (pod.partial or pod.proposal))
 
 
 def _is_managed(case: Case) -> bool:
-    nodes = case.objects.of("Node")
-    if not nodes:
+    listed = case.objects.of("Node")
+    if not listed:
         return False
-    version = str(dig(nodes[0].body, "status", "nodeInfo", "kubeletVersion"))
-    labels = mapping(nodes[0].body, "metadata", "labels")
+    version = str(dig(listed[0].body, "status", "nodeInfo", "kubeletVersion"))
+    labels = mapping(listed[0].body, "metadata", "labels")
     return "-gke." in version or "-eks-" in version or any(key.startswith(_MANAGED_LABELS) for key in labels)

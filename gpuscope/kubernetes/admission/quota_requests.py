@@ -8,6 +8,7 @@ from functools import cached_property
 
 from gpuscope.core.fixes import Candidate
 from gpuscope.core.memo import memoized
+from gpuscope.core.objects import Obj
 from gpuscope.core.reasons import Reason, Remark, Shortfall
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
@@ -31,6 +32,7 @@ from gpuscope.kubernetes.admission.model import applying_quotas, faces_admission
 from gpuscope.kubernetes.admission.quotas import NamedResourceQuota, ResourceQuota, edit_quotas, quotas
 from gpuscope.kubernetes.admission.refusals import amount_evidence, quota_rule
 from gpuscope.kubernetes.admission.setup import quota_setup
+from gpuscope.kubernetes.admission.volume_charges import charge_of, is_surely_new, submitted_claims
 from gpuscope.kubernetes.podsets import PodSet
 from gpuscope.kubernetes.waiting import waiting
 
@@ -42,7 +44,7 @@ class PodsRequest(QuotaRequest):
     quota: ResourceQuota
     each: Charge
     pods: PodSet
-    #: For the workload itself, where the quota counts such objects.
+    #: For the workload itself, where the quota counts such objects, and for the claims that come with it.
     once: Charge
     #: What the job's earlier roles take of the quota.
     ahead: Charge
@@ -55,7 +57,7 @@ class PodsRequest(QuotaRequest):
         room = {}
         for cell, limit in self.quota.caps.items():
             if self.each.get(cell):
-                left = limit - self.quota.in_use(cell, {self.quota: self.ahead})
+                left = limit - self.quota.in_use(cell, {self.quota: plus(self.ahead, self.once)})
                 room[cell] = max(0, int(left // self.each[cell]))
         return room
 
@@ -80,7 +82,7 @@ class PodsRequest(QuotaRequest):
         shortfalls = quota.shortfalls(self.once, {})
         for cell, room in sorted(self._room.items(), key=lambda pair: pair[1]):
             if room < self.pods.count:
-                taken = plus(self.ahead, times(self.each, room))
+                taken = plus(self.ahead, self.once, times(self.each, room))
                 shortfalls += quota.shortfalls({cell: self.each[cell]}, {quota: taken})
         if not shortfalls:
             return []
@@ -168,13 +170,22 @@ def _devices_charge(quota: ResourceQuota, pods: PodSet) -> Charge:
     return {} if quota.scopes or (pods.members and pods.partial) else charge_to_come(quota.case, pods.pod)
 
 
-def _request(pods: PodSet, quota: ResourceQuota, of_job: Sequence[PodsRequest]) -> PodsRequest:
+def _request(
+    pods: PodSet, quota: ResourceQuota, of_job: Sequence[PodsRequest], charged: set[tuple[ResourceQuota, Obj]]
+) -> PodsRequest:
     each = charge_to(quota, pods)
     workload = pods.editable
     is_new = workload.proposal and all(other.pods.editable is not workload for other in of_job)
     once: Charge = {Cell(f"count/{workload.kind.lower()}s.{workload.group}"): ONE} if is_new else {}
     if not (of_job or quota.scopes):
         once = {**once, **charge_of_manifests(quota.case, pods.pod)}
+    # Each job needs the claims that it mounts, but a cycle charges a shared one only to the first.
+    mounted = (
+        claim for each in (*(other.pods for other in of_job), pods) for claim in submitted_claims(quota, each)
+    )
+    claims = [claim for claim in dict.fromkeys(mounted) if is_surely_new(quota, claim)]
+    first_to_mount = charge_of(claim for claim in claims if (quota, claim) not in charged)
+    charged.update((quota, claim) for claim in claims)
     ahead = added(times(other.each, other.admitted) for other in of_job)
     for again in (*(other.pods for other in of_job), pods):
         if again.members:  # the quota's use counts them already
@@ -182,14 +193,14 @@ def _request(pods: PodSet, quota: ResourceQuota, of_job: Sequence[PodsRequest]) 
     return PodsRequest(
         job=pods.subject,
         quota=quota,
-        charge=plus(times(each, pods.count), once),
+        charge=plus(times(each, pods.count), once, first_to_mount),
         related=pods.related,
         each=each,
         held_unplaced=True,
         focus=pods.focus(),
         affected=pods.count,
         pods=pods,
-        once=once,
+        once=plus(once, charge_of(claims)),
         ahead=ahead,
         of_job=of_job,
     )
@@ -201,12 +212,13 @@ def quota_requests(case: Case) -> list[PodsRequest]:
     if not case.objects.of("ResourceQuota"):
         return []
     by_job: dict[tuple[Ref, ResourceQuota], list[PodsRequest]] = {}
+    charged: set[tuple[ResourceQuota, Obj]] = set()
     for pods in waiting(case):
         if not (faces_admission(case, pods) or charge_to_come(case, pods.pod)):
             continue
         for quota in applying_quotas(case, pods):
             of_job = by_job.setdefault((pods.subject, quota), [])
-            of_job.append(_request(pods, quota, of_job))
+            of_job.append(_request(pods, quota, of_job, charged))
     return [request for of_job in by_job.values() for request in of_job]
 
 

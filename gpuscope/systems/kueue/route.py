@@ -51,8 +51,12 @@ class QueueRoute:
         """Kueue makes no Workload for a job whose class it cannot find."""
         source, kind = self.pending.source, "WorkloadPriorityClass"
         name = None if self.pending.workload else source.get("metadata", "labels", PRIORITY_LABEL)
-        if name and self.case.facts.covers(kind) and not self.case.objects.get(Ref(kind, None, name), GROUP):
+        if not name or self.case.objects.get(Ref(kind, None, name), GROUP):
+            return
+        if self.case.facts.covers(kind):
             self._refuse("no-such-priority", source.evidence("metadata", "labels"), missing=name)
+        else:
+            self.lacks(f"{kind} {name}", "workloadpriorityclasses")
 
     def lacks(self, what: str, *resource: str, namespace: str | None = None) -> None:
         self.gaps.append(Gap(what, kubectl("get", *resource, "-o", "yaml", namespace=namespace)))
