@@ -66,10 +66,10 @@ def test_a_stall_that_depends_on_which_old_pod_stops_is_unknown():
 
 
 def test_a_new_image_on_a_full_cluster_needs_the_old_nodes_to_be_open():
-    new, old = llm(4, 8, image="y"), serving(8, "abcd")
+    new, old = llm(4, 8, image="new"), serving(8, "abcd")
     assert outcomes(new, *map(node, "abcd"), *old) == ["runs now"]
     assert outcomes(
-        llm(2, 8, image="y"), node("a", unschedulable=True), *map(node, "bc"), *serving(8, "ab")
+        llm(2, 8, image="new"), node("a", unschedulable=True), *map(node, "bc"), *serving(8, "ab")
     ) == ["unknown"]
 
 
@@ -85,7 +85,7 @@ def test_more_replicas_go_to_the_old_template_first():
 
 
 def test_a_new_workload_ahead_takes_the_spare_place():
-    manifests = yaml.safe_dump_all([job("j", gpus=8), llm(1, 8, image="y")])
+    manifests = yaml.safe_dump_all([job("j", gpus=8), llm(1, 8, image="new")])
     assert outcomes(manifests, node("a"), node("b"), *serving(8, "a")) == ["runs now", "waits"]
 
 
@@ -121,7 +121,7 @@ def test_a_what_if_follows_an_update_that_is_under_way():
     "change",
     [
         {"requests": {"llm": {"memory": "2Gi"}}},
-        {"apply": llm(1, 8, image="y")},
+        {"apply": llm(1, 8, image="new")},
         {"patch": {"llm": {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}}}},
     ],
 )
