@@ -40,6 +40,7 @@ _BETWEEN_PODS = ("affinity", "topologySpreadConstraints", "resourceClaims", "pri
 class Stall(NamedTuple):
     """A stage that is not proven to end."""
 
+    steps: Sequence[Step]
     case: Case
     diagnosis: Diagnosis
     #: How many old pods are left.
@@ -76,10 +77,10 @@ class RollingUpdate:
             if is_certain and (lucky := self._stops(kept, np.argmax)) != steps:
                 is_certain = bool(self._judged(lucky, ahead)[1].blockers)
             if is_certain:
-                return Stall(case, worst, kept, True)
-            doubtful = doubtful or Stall(case, worst, kept, False)
+                return Stall(steps, case, worst, kept, True)
+            doubtful = doubtful or Stall(steps, case, worst, kept, False)
         if doubtful is None and (left := self.crowded_by_arrivals()):
-            return Stall(self.case, Diagnosis([], []), left, False)
+            return Stall((), self.case, Diagnosis([], []), left, False)
         return doubtful
 
     def stages(self) -> list[list[Step]]:
@@ -225,26 +226,28 @@ def rolling_updates(case: Case, refs: Iterable[Ref], *, is_applied: bool = False
 def rolled_out(case: Case, edited: Iterable[Ref]) -> Case:
     """The state in which a what-if's rolling updates end or stall, and those that it lets go on."""
     lacking = (pods.subject for pods in waiting(case)) if case.objects.of("Deployment") else ()
-    for ref in dict.fromkeys([*edited, *lacking]):
-        old = old_pods(case, ref)
-        if old is None or old.deployment.proposal:
-            continue
-        is_as_in_the_input = old.is_under_way and not roles(case)[ref][0].outgoing
-        if is_as_in_the_input and diagnose_job(case.about([ref]), [ref]).blockers:
-            continue
-        update = RollingUpdate(with_old_pods(case, [old], [ref]), old)
+    refs = list(dict.fromkeys([*edited, *lacking]))
+    found = [old for ref in refs if (old := old_pods(case, ref)) and not old.deployment.proposal]
+    # One that the input shows under way stays as it is, unless only a later stage holds it up.
+    shown = {old.deployment.ref for old in found if old.is_under_way}
+    shown = {ref for ref in shown if not roles(case)[ref][0].outgoing}
+    blocked = {ref for ref in shown if diagnose_job(case, [ref]).blockers}
+    found = [old for old in found if old.deployment.ref not in blocked]
+    if not found:
+        return case
+    start = with_old_pods(case, found, refs)
+    moving, steps, notes = [], list[Step](), list(case.facts.notes)
+    for old in found:
+        update = RollingUpdate(start, old)
         stall = update.stall()
-        if stall and stall.diagnosis.blockers and old.is_certain:
-            case = apply_steps(stall.case, ())
-        elif not is_as_in_the_input and old.is_certain:
-            case = apply_steps(update.case, update.to_the_end())
+        is_stuck = stall and stall.diagnosis.blockers
+        if old.is_certain and (is_stuck or update.ref not in shown):
+            moving.append(old)
+            steps += stall.steps if stall and is_stuck else update.to_the_end()
         if stall and not (stall.is_certain and old.is_certain) and not stall.diagnosis.unknowns:
-            case = _noted(case, f"{ref}: {in_words(stall, old)}")
-    return case
-
-
-def _noted(case: Case, text: str) -> Case:
-    return Case(replace(case.facts, notes=(*case.facts.notes, Note(text))), case.systems, case)
+            notes.append(Note(f"{update.ref}: {in_words(stall, old)}"))
+    after = apply_steps(with_old_pods(case, moving), steps)
+    return Case(replace(after.facts, notes=tuple(dict.fromkeys(notes))), case.systems, after)
 
 
 def in_words(stall: Stall, old: OldPods) -> str:

@@ -137,3 +137,17 @@ def test_a_what_if_says_that_a_manifest_may_start_an_update():
     after = scope(node("a"), *serving(8, "a", ports=[{"containerPort": 80}])).what_if(apply=llm(1, 8))
     assert after.changes.blocked == []
     assert any("Whether it starts a rollout is not known" in note for note in after.notes)
+
+
+def test_an_update_does_not_count_on_the_room_of_another():
+    def other(image):
+        made = deployment("other", 1, 8)
+        made["spec"]["template"]["spec"]["containers"][0]["image"] = image
+        return made | {"spec": made["spec"] | {"strategy": STOP_FIRST}}
+
+    old = applied(other("old"), replicas=1)
+    cluster = [node("a"), node("b"), *serving(8, "a"), old, owned_by(old, pod("other-0", 8, on="b"))]
+    manifests = [llm(1, 8, image="new"), other("new")]
+    assert outcomes(manifests, *cluster) == ["waits", "runs now"]
+    changes = scope(*cluster).what_if(apply=manifests).changes
+    assert (len(changes.together), len(changes.crowded_out)) == (1, 1)
