@@ -66,7 +66,7 @@ class Checked(Answer):
         #: Why some of the manifests were not checked.
         self.unread = [str(note) for note in drafts.case.facts.notes if note.lost]
         manifest = _readable_part(drafts.case)
-        workloads = _workloads(manifest)
+        workloads = sorted(_workloads(manifest), key=drafts.place)
         case = _submitted(cluster, manifest, workloads) if cluster else as_modelled(manifest)
         replacing = [job for job in workloads if cluster and _replaces_a_job(cluster, job)]
         for job in replacing:
@@ -119,12 +119,11 @@ def _readable_part(manifest: Case) -> Case:
 
 
 def _workloads(manifest: Case) -> list[Obj]:
-    """In the order of the files. What another of them owns is no workload of its own."""
+    """What another of them owns is no workload of its own."""
     kinds = submitted_kinds(manifest)
     found = [obj for obj in manifest.objects if (obj.group, obj.kind) in kinds]
     refs = {obj.ref for obj in found}
-    tops = (obj for obj in found if refs.isdisjoint(owners(manifest).chain(obj.ref)[1:]))
-    return sorted(tops, key=lambda obj: (obj.source, obj.line or 0))
+    return [obj for obj in found if refs.isdisjoint(owners(manifest).chain(obj.ref)[1:])]
 
 
 def _replaces_a_job(cluster: Case, workload: Obj) -> bool:

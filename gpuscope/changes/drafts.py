@@ -48,6 +48,7 @@ class Drafts:
         release = parse_version(known.get("kubernetes"))
         self._minor = release.minor if release else None
         self._field_errors: dict[object, list[FieldError]] = {}
+        self._places: dict[object, int] = {}
         self._names = GeneratedNames()
         self._holds_data = False
         pieces = list(self._pieces(_read(manifest)))
@@ -70,6 +71,10 @@ class Drafts:
 
     def field_errors(self, workload: Obj) -> list[FieldError]:
         return self._field_errors.get(_identity(workload), [])
+
+    def place(self, obj: Obj) -> tuple[str, int, int]:
+        """Its turn. Dicts, and the items of a list on one line, have no line of their own."""
+        return obj.source, obj.line or 0, self._places.get(_identity(obj), 0)
 
     def _submitted(self, obj: Obj) -> Obj:
         return as_submitted(self._empty, obj, self._namespace)
@@ -98,6 +103,7 @@ class Drafts:
 
     def _taken(self, obj: Obj, written: Mapping[Any, Any] | None) -> Obj:
         obj = self._names.numbered(self._submitted(obj))
+        self._places.setdefault(_identity(obj), len(self._places))
         is_workload = (obj.group, obj.kind) in submitted_kinds(self._empty) and obj.in_kubernetes
         if written is not None and is_workload:
             found = review(self._empty, obj, written, self._minor)

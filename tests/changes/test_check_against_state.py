@@ -118,3 +118,8 @@ def test_a_priority_class_of_kueue_must_be_seen(kinds, outcome):
     assert gs.check(queued, cluster).workloads["outcome"].tolist() == ["runs now"]
     queued["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = "urgent"
     assert gs.check(queued, cluster).workloads["outcome"].tolist() == [outcome]
+
+
+def test_dicts_take_their_turns_in_the_order_given():
+    checked = gs.check([job("b", gpus=8), job("a", gpus=8)], gs.from_objects([node("n")], complete=True))
+    assert checked.workloads[["name", "outcome"]].values.tolist() == [["b", "runs now"], ["a", "waits"]]
