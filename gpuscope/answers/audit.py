@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gpuscope.answers.answer import Answer
+from gpuscope.changes.patches import sets_more
 from gpuscope.changes.render_fix import render_fix
 from gpuscope.core.findings import Conclusion, Finding, GateCheck, Verdict
 from gpuscope.core.fixes import Fix, set_fields
+from gpuscope.core.objects import Obj
 from gpuscope.core.reasons import SEVERITIES, Reason, Severity
 from gpuscope.core.wording import counted, kubectl, listed
 from gpuscope.diagnosis.audit import amounts, names
@@ -72,6 +74,7 @@ def _of_one_system(case: Case, policy: QuotaPolicy, setup: QuotaSetup) -> Iterat
     for reference in setup.references:
         yield from names.dangling(case, reference)
     yield from setup.faults
+    yield from _not_applied(case, [quota.source for quota in quotas if quota.source])
     sources = (*(quota.source for quota in quotas), *(each.source for each in setup.references))
     for obj in dict.fromkeys(filter(None, sources)):
         yield from names.misspelt_fields(case, obj)
@@ -97,6 +100,17 @@ def _of_one_system(case: Case, policy: QuotaPolicy, setup: QuotaSetup) -> Iterat
     kinds = {(quota.source.kind, quota.source.group) for quota in quotas if quota.source}
     if not policy.namespaced and kinds and all(case.facts.covers(kind, group=group) for kind, group in kinds):
         yield from amounts.out_of_use(case, setup)
+
+
+def _not_applied(case: Case, sources: Sequence[Obj]) -> Iterator[GateCheck]:
+    """Beside the cluster's own object, a manifest of the same name does not count."""
+    for current in dict.fromkeys(sources):
+        for draft in case.objects.revisions(current)[:-1]:
+            if draft.proposal and sets_more(draft.get("spec"), current.get("spec")):
+                reason = (
+                    f"{draft.ref} was audited as in {current.source}. To audit {draft.source}, give it alone."
+                )
+                yield GateCheck("queue", "unknown", None, reason)
 
 
 def _corrections(case: Case, reason: Reason) -> list[Fix]:

@@ -66,6 +66,8 @@ def forecast_of(case: Case, job: WaitingJob) -> Forecast:
     passage = line_of(case).of(job)
     if not _shows_the_line(case):
         passage = passage._replace(position=None)
+    if job.system in _with_unknown_order(case) and not passage.alone.blockers:
+        passage = Passage(job, passage.alone, "unknown", remarks=[Remark("forecast.order-unknown")])
     outcome, code = _prospect(case, passage.outcome, passage.alone)
     decision, preemption = passage.decision, passage.preemption or Preemption()
     if code is None and decision and outcome in ("waits", "preempts"):
@@ -96,6 +98,21 @@ def _shows_the_line(case: Case) -> bool:
     """A line runs through all namespaces, and a table of pods has neither their priority nor their times."""
     is_listed = any(map(case.facts.covers, ("Pod", "Workload", "PodGroup")))
     return is_listed and not any(pods.partial for pods in waiting(case))
+
+
+@derived()
+def _with_unknown_order(case: Case) -> set[str]:
+    """The schedulers whose queues compete for room, and take their turns by a rule that is not modelled."""
+    found = set()
+    for name in (
+        system.name for system in case.systems if system.quotas and not system.quotas.is_order_known
+    ):
+        own = {job for job in waiting_jobs(case).values() if job.system == name}
+        if len({job.queue for job in own}) > 1:
+            passages = map(line_of(case).of, own)
+            if any(each.outcome != "starts" and not each.alone.blockers for each in passages):
+                found.add(name)
+    return found
 
 
 def sure_preemption(case: Case, job: WaitingJob) -> Preemption | None:

@@ -383,6 +383,8 @@ class QuotaPolicy(msgspec.Struct, frozen=True):
     #: The requests in the order in which the scheduler takes them. They come by priority and then age.
     #: It is read lazily: each job has had its turn in the state before the next is asked for.
     order: Callable[[Case, ClusterState, Sequence[QuotaRequest]], Iterable[QuotaRequest]] | None = None
+    #: False if its queues take turns by a rule that is not modelled.
+    is_order_known: bool = True
 
     # The rest is only for fixes.
     #: Completes a fix that raises a quota, as with the further edits that a webhook demands.

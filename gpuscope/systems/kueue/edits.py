@@ -11,10 +11,9 @@ from gpuscope.core.refs import Ref
 from gpuscope.engine.case import Case
 from gpuscope.engine.quotas import Quota, QuotaChange
 from gpuscope.kubernetes.podsets import PodSet
-from gpuscope.kubernetes.workloads.fields import mapping
 from gpuscope.systems.kueue.queues import PRIORITY_CLASS, cluster_queues, local_queues
 from gpuscope.systems.kueue.requests import quota_tree, request_by_job
-from gpuscope.systems.kueue.workloads import GROUP, PRIORITY_LABEL, QUEUE_LABEL, label_carrier
+from gpuscope.systems.kueue.workloads import GROUP, PRIORITY_LABEL, QUEUE_LABEL, job_labels, label_carrier
 
 SETTINGS = {
     "limit": "nominalQuota",
@@ -69,7 +68,7 @@ def prioritize(case: Case, job: Ref, name: str) -> list[Step]:
     pending = request_by_job(case)[job].pending
     if pending.pods:
         carriers = dict.fromkeys(label_carrier(case, pods) for pods in pending.pods)
-        return [set_fields(obj, {("metadata", "labels", PRIORITY_LABEL): name}) for obj in carriers]
+        return [set_fields(obj, {(*job_labels(obj), PRIORITY_LABEL): name}) for obj in carriers]
     if pending.source.get("metadata", "ownerReferences"):
         return []
     named = case.objects.get(Ref(PRIORITY_CLASS.kind, None, name), GROUP)
@@ -84,11 +83,10 @@ def prioritize(case: Case, job: Ref, name: str) -> list[Step]:
 
 def _label_path(obj: Obj, sets: Sequence[PodSet]) -> FieldPath:
     """On the job, unless the user put it on the pod template."""
-    on_job = ("metadata", "labels", QUEUE_LABEL)
-    if QUEUE_LABEL in mapping(obj.body, "metadata", "labels"):
-        return on_job
+    on_job = (*job_labels(obj), QUEUE_LABEL)
     templates = (pods.spec_path[:-1] for pods in sets if pods.editable is obj and pods.spec_path)
-    return next(((*template, *on_job) for template in templates if obj.get(*template, *on_job)), on_job)
+    on_pods = ((*template, "metadata", "labels", QUEUE_LABEL) for template in templates)
+    return next((path for path in (on_job, *on_pods) if obj.get(*path) is not None), on_job)
 
 
 def other_queues(case: Case, job: Ref) -> dict[str, str]:

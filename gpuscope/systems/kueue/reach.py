@@ -15,15 +15,12 @@ from gpuscope.engine.case import Case
 from gpuscope.kubernetes.cluster import pods
 from gpuscope.kubernetes.jobs import closest_name
 from gpuscope.kubernetes.requests import pod_requests
-from gpuscope.kubernetes.workloads.fields import mapping
 from gpuscope.kubernetes.workloads.owners import owners
 from gpuscope.kubernetes.workloads.roles import is_finished, roles
 from gpuscope.systems.kueue.config import configuration
 from gpuscope.systems.kueue.queues import cluster_queues, local_queues
 from gpuscope.systems.kueue.route import QueueRoute
-from gpuscope.systems.kueue.workloads import GROUP, QUEUE_LABEL, PendingWorkload, live_workloads
-
-_MARKS = ("labels", "annotations")
+from gpuscope.systems.kueue.workloads import GROUP, QUEUE_LABEL, PendingWorkload, label_of, live_workloads
 
 
 def unreachable(case: Case) -> Iterator[Reason]:
@@ -107,8 +104,7 @@ def _gpu_jobs(case: Case) -> Iterator[tuple[Obj, str]]:
             continue
         # An owner that the input lacks may name the queue.
         if owners(case).top(ref) == ref and any(_asks_for_gpus(pod_requests(pod)) for pod in templates):
-            marks = (mapping(body, "metadata", part) for body in (job.body, *templates) for part in _MARKS)
-            yield job, next((str(each[QUEUE_LABEL]) for each in marks if each.get(QUEUE_LABEL)), "")
+            yield job, label_of(case, job, templates, QUEUE_LABEL) or ""
     index = pods(case)
     is_bare = (index.owner < 0) & ~index.partial & ~index.in_phase("Succeeded", "Failed")
     for at in np.flatnonzero(is_bare).tolist():

@@ -44,6 +44,7 @@ from gpuscope.systems.kueue.nomination import Nomination, PodSetNeed, nominate
 from gpuscope.systems.kueue.preemption import PreemptionTarget, Preemptor, depends_on_a_tie, find_targets
 from gpuscope.systems.kueue.queues import admitted_workloads, cluster_queues, seconds
 from gpuscope.systems.kueue.reclaiming import evict, standing_of, victim_of, why_not
+from gpuscope.systems.kueue.refusals import refused_under
 from gpuscope.systems.kueue.route import QueueRoute, unproven
 from gpuscope.systems.kueue.workloads import PendingWorkload, pending_workloads
 
@@ -276,7 +277,7 @@ class KueueRequest(QuotaRequest):
             return breach
         is_alone = list(breach.shortfalls) == _worst_first(self.assignment)
         why = self._why_not(self.assignment, queue.ledger({})) if is_alone and breach.proven else []
-        origin = _origin_of_limit(queue, cell_of(breach.shortfalls[0]))
+        origin = _origin_of_limit(queue, breach.shortfalls[0])
         remarks = [*origin, *breach.remarks, *self.standing()]
         if breach.fields["victims"]:
             return breach._replace(remarks=remarks, advice=())
@@ -310,7 +311,7 @@ class KueueRequest(QuotaRequest):
         queue = self.route.queue
         if queue is None or not assignment.shortfalls:
             return []
-        shortfalls = _worst_first(assignment)
+        shortfalls = [_at_the_most(queue, each) for each in _worst_first(assignment)]
         remarks = assignment.alternatives[:_MOST_ALTERNATIVES]
         targets = [target.workload for target in assignment.targets]
         victims = [each.job.path for each in targets] if all(each.source for each in targets) else []
@@ -320,7 +321,9 @@ class KueueRequest(QuotaRequest):
         stays_short = assignment.is_partial or not targets
         proven = (queue.lenders_known or cannot_borrow) and stays_short and not self.route.is_guess
         scarcest = cell_of(shortfalls[0])
-        lender = queue.parent if queue.limit(scarcest) > queue.nominal(scarcest) else None
+        lender = (
+            queue.parent if queue.lenders_known and queue.limit(scarcest) > queue.nominal(scarcest) else None
+        )
         fields = {
             "room": _room(shortfalls[0]),
             "victims": [] if stays_short else victims,
@@ -371,16 +374,34 @@ def _is_past_borrowing(queue: KueueQuota, cell: Cell, requested: float) -> bool:
     return most is not None and queue.used[cell] + requested > queue.nominal(cell) + most
 
 
-def _origin_of_limit(queue: KueueQuota, cell: Cell) -> Iterator[Remark]:
+def _at_the_most(queue: KueueQuota, shortfall: Shortfall) -> Shortfall:
+    """Where the input lacks those that lend, only its own borrowingLimit is known to bind."""
+    cell = cell_of(shortfall)
+    if queue.lenders_known or (borrowed := queue.borrowing_limits.get(cell)) is None:
+        return shortfall
+    limit, used = (
+        queue.natural(cell.resource, n) for n in (queue.nominal(cell) + borrowed, queue.used[cell])
+    )
+    is_short = used + (shortfall.requested or 0) > limit
+    return shortfall._replace(limit=limit, used=used) if is_short else shortfall
+
+
+def _origin_of_limit(queue: KueueQuota, shortfall: Shortfall) -> Iterator[Remark]:
     if queue.parent:
-        borrowed = queue.limit(cell) - queue.nominal(cell)
-        is_capped = borrowed == queue.borrowing_limits.get(cell)
+        cell = cell_of(shortfall)
+        borrowed, why = queue.limit(cell) - queue.nominal(cell), "all-that-is-lent"
+        if borrowed == queue.borrowing_limits.get(cell):
+            why = "borrowing-limit"
+        elif shortfall.limit != queue.natural(cell.resource, queue.limit(cell)):
+            borrowed, why = queue.borrowing_limits.get(cell, borrowed), "at-the-most"
+        elif not queue.lenders_known:
+            why = "all-that-is-seen"
         yield Remark(
             "kueue.origin-of-limit",
             nominal=queue.natural(cell.resource, queue.nominal(cell)),
             borrowed=queue.natural(cell.resource, borrowed),
             cohort=queue.parent.name,
-            why=Remark("kueue.borrowing-limit" if is_capped else "kueue.all-that-is-lent"),
+            why=Remark(f"kueue.{why}"),
         )
 
 
@@ -453,6 +474,8 @@ def _note_gaps(route: QueueRoute, pending: PendingWorkload) -> None:
         route.lacks(
             "what other workloads reserve", "clusterqueues,cohorts" if queue.parent else "clusterqueues"
         )
+    for refused in refused_under(route.case, queue.root) if queue else ():
+        route.gaps.append(Gap(f"a {refused.kind} {refused.name} that Kueue accepts", "gpuscope audit"))
     has_bare_row = any(pods.partial and not pods.requests for pods in pending.pods)
     if not pending.pod_sets or (has_bare_row and not pending.workload):
         route.lacks("what the pods request", "workloads", namespace=route.namespace)

@@ -16,7 +16,7 @@ from gpuscope.kubernetes.workloads.fields import condition, mapping, records
 from gpuscope.systems.kueue.flavors import flavor_named
 from gpuscope.systems.kueue.model import KueueQuota
 from gpuscope.systems.kueue.queues import STOPPED, cluster_queues, local_queues
-from gpuscope.systems.kueue.workloads import GROUP, PRIORITY_LABEL, PendingWorkload
+from gpuscope.systems.kueue.workloads import GROUP, PRIORITY_LABEL, PendingWorkload, job_labels
 
 
 class QueueRoute:
@@ -50,7 +50,7 @@ class QueueRoute:
     def _check_priority_class(self) -> None:
         """Kueue makes no Workload for a job whose class it cannot find."""
         source, kind = self.pending.source, "WorkloadPriorityClass"
-        name = None if self.pending.workload else source.get("metadata", "labels", PRIORITY_LABEL)
+        name = None if self.pending.workload else source.get(*job_labels(source), PRIORITY_LABEL)
         if not name or self.case.objects.get(Ref(kind, None, name), GROUP):
             return
         if self.case.facts.covers(kind):

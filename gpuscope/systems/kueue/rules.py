@@ -17,6 +17,7 @@ from gpuscope.kubernetes.events import current_events
 from gpuscope.kubernetes.fit import fit
 from gpuscope.kubernetes.jobs import job_focus, pod_sets_of
 from gpuscope.kubernetes.nodegate.podset_fit import PodSetFit
+from gpuscope.kubernetes.pod_rules import count_copies
 from gpuscope.kubernetes.podsets import PodSet
 from gpuscope.kubernetes.waiting import to_judge
 from gpuscope.kubernetes.workloads.fields import condition, mapping, records
@@ -35,6 +36,7 @@ def jobs_with_quota(case: Case) -> Iterator[Reason | GateCheck]:
         holding = list(filter(has_quota, workloads))
         checking = [reason for workload in holding for reason in _unfinished_checks(case, job, workload)]
         yield from checking
+        yield from _drained(case, job, holding[0])
         if job not in request_by_job(case) and not checking and pod_sets_of(case, job):
             yield from _admitted(case, job, holding[0])
 
@@ -65,6 +67,27 @@ def _unfinished_checks(case: Case, job: Ref, workload: Obj) -> Iterator[Reason]:
         evidence=[workload.evidence(*path)],
         focus=_focus(case, job, workload),
     )
+
+
+def _drained(case: Case, job: Ref, workload: Obj) -> Iterator[Reason]:
+    local = Ref("LocalQueue", workload.namespace, str(workload.get("spec", "queueName")))
+    for ref in (local, Ref("ClusterQueue", None, admitted_by(workload) or "")):
+        queue = case.objects.get(ref, GROUP)
+        if queue and queue.get("spec", "stopPolicy") == "HoldAndDrain":
+            yield Reason(
+                "queue-inactive",
+                "stop-policy",
+                job,
+                fields={
+                    "stopped": [queue],
+                    "kind": queue.kind,
+                    "queue": queue.name,
+                    "policy": "HoldAndDrain",
+                },
+                remarks=[Remark("kueue.drains")],
+                evidence=[queue.evidence("spec", "stopPolicy")],
+                focus=_focus(case, job, workload),
+            )
 
 
 def _admitted(case: Case, job: Ref, workload: Obj) -> Iterator[Reason | GateCheck]:
@@ -149,7 +172,7 @@ def jobs_with_room(case: Case) -> Iterator[Reason | GateCheck]:
             continue
         if case.facts.covers("Node"):
             for pods in request.pending.pods:
-                yield from _pinned_to_no_node(case, pods)
+                yield from _pinned_to_its_flavor(case, pods, request)
         if request.gaps or request.obstacles:
             continue
         if request.fewer_pods(request.assignment):
@@ -183,7 +206,7 @@ def added_tolerations(case: Case, pods: PodSet) -> list[Json]:
     return [toleration for flavor in flavors for toleration in records(flavor.body, "spec", "tolerations")]
 
 
-def _pinned_to_no_node(case: Case, pods: PodSet) -> Iterator[Reason]:
+def _pinned_to_its_flavor(case: Case, pods: PodSet, request: KueueRequest) -> Iterator[Reason]:
     """The node gate judges a job by its own selectors. Kueue will also pin it to its flavor's nodes."""
     flavors = _flavors_to_come(case, pods)
     labels = node_labels(flavors)
@@ -192,15 +215,28 @@ def _pinned_to_no_node(case: Case, pods: PodSet) -> Iterator[Reason]:
     spec = mapping(pods.pod, "spec")
     spec = spec | {"tolerations": [*records(spec, "tolerations"), *added_tolerations(case, pods)]}
     pinned = fit(case, pods.pod | {"spec": spec | {"nodeSelector": mapping(spec, "nodeSelector") | labels}})
-    if pinned.possible.any() or not fit(case, pods.pod | {"spec": spec}).possible.any():
+    # Each replica may get another flavor, and a job that is admitted in part needs fewer.
+    is_whole = request.pending.copies == 1 and not request.fewer_pods(request.assignment)
+    wanted = pods.count if is_whole else 1
+    room = count_copies(pinned, wanted, upper_bound=True)
+    if room >= wanted:
+        return
+    anywhere = count_copies(fit(case, pods.pod | {"spec": spec}), wanted, upper_bound=True)
+    if anywhere < (wanted if room else 1):  # the node gate says so itself
         return
     matching = int((~pinned.failed("NodeAffinity")).sum())
+    fields = {
+        "flavors": [flavor.name for flavor in flavors],
+        "nodes": matching,
+        "room": room,
+        "wanted": wanted,
+    }
     yield Reason(
-        "node-affinity",
-        "flavor-nodes-refuse" if matching else "flavor-without-nodes",
+        "insufficient-resource" if room else "node-affinity",
+        "flavor-too-small" if room else "flavor-nodes-refuse" if matching else "flavor-without-nodes",
         pods.subject,
-        fields={"flavors": [flavor.name for flavor in flavors], "nodes": matching},
-        remarks=[Remark("kueue.scheduler-would-say", message=pinned.message or "")],
+        fields=fields,
+        remarks=[] if room else [Remark("kueue.scheduler-would-say", message=pinned.message or "")],
         evidence=[flavor.evidence("spec", "nodeLabels") for flavor in flavors],
         affected=pods.count,
         focus=pods.focus("kueue"),

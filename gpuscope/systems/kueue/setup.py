@@ -15,7 +15,6 @@ from gpuscope.engine.setup import (
     QuotaSetup,
     Reference,
     ignored_setting,
-    refused_setting,
 )
 from gpuscope.kubernetes.cluster.labels import text
 from gpuscope.kubernetes.jobs import closest_name
@@ -24,6 +23,7 @@ from gpuscope.systems.kueue.config import configuration
 from gpuscope.systems.kueue.model import KueueQuota
 from gpuscope.systems.kueue.queues import cluster_queues, fields_of_other_versions
 from gpuscope.systems.kueue.reach import outside_the_queues, unreachable
+from gpuscope.systems.kueue.refusals import refusals
 from gpuscope.systems.kueue.workloads import GROUP
 
 
@@ -39,11 +39,7 @@ def quota_setup(case: Case) -> QuotaSetup:
         [selection for name, selection in flavors.items() if name in used],
         [
             *(reason for queue in queues for reason in _ignored(queue, list(quotas))),
-            *(
-                reason
-                for quota in quotas
-                for reason in (*_of_another_version(quota), *_refused_limits(quota))
-            ),
+            *(reason for quota in quotas for reason in (*_of_another_version(quota), *refusals(case, quota))),
             *unreachable(case),
             *outside_the_queues(case),
         ],
@@ -133,14 +129,3 @@ def _of_another_version(quota: KueueQuota) -> Iterator[Reason]:
         for field, meant in fields_of_other_versions(source).items():
             why = Remark("kueue-setup.renamed", version=source.api_version, meant=meant)
             yield ignored_setting(source, ("spec", field), why)
-
-
-def _refused_limits(quota: KueueQuota) -> Iterator[Reason]:
-    """Kueue's webhook refuses these, so only a manifest has them."""
-    source = quota.source
-    if source is None or source.partial or not source.proposal:
-        return
-    if quota.parent is None and not quota.has_cycle and (quota.borrowing_limits or quota.lending_limits):
-        yield refused_setting(source, Remark("kueue-setup.limit-alone"))
-    elif over := [cell.resource for cell, most in quota.lending_limits.items() if most > quota.nominal(cell)]:
-        yield refused_setting(source, Remark("kueue-setup.lends-more", resources=list(dict.fromkeys(over))))

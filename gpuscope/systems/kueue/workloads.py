@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuscope.core.objects import Json, Obj, dig
+from gpuscope.core.objects import FieldPath, Json, Obj, dig
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
 from gpuscope.core.resources import is_gpu
 from gpuscope.core.times import parse_time
 from gpuscope.core.vectors import times
+from gpuscope.core.versions import parse_version
 from gpuscope.engine.case import Case, derived, original
 from gpuscope.engine.quotas import Cell, Charge
 from gpuscope.kubernetes.cluster import cluster
@@ -278,13 +279,38 @@ def _of_workload(case: Case, job: Ref, workload: Obj) -> PendingWorkload:
 def label_carrier(case: Case, pods: PodSet) -> Obj:
     """The object on which the queue is named, or would be."""
     top = case.objects.get(pods.subject)
-    return top if top and QUEUE_LABEL in mapping(top.body, "metadata", "labels") else pods.editable
+    return top if top and top.get(*job_labels(top), QUEUE_LABEL) is not None else pods.editable
+
+
+def job_labels(workload: Obj) -> FieldPath:
+    """Where the labels of the job that Kueue sees are."""
+    return (
+        ("spec", "jobTemplate", "metadata", "labels")
+        if workload.kind == "CronJob"
+        else ("metadata", "labels")
+    )
+
+
+def label_of(case: Case, workload: Obj, templates: Iterable[Json], key: str) -> str | None:
+    marks = [
+        mapping(workload.body, *job_labels(workload)),
+        *(mapping(pod, "metadata", "labels") for pod in templates),
+    ]
+    value = next((each[key] for each in marks if each.get(key)), None)
+    if not value and (annotated := workload.get("metadata", "annotations", key)) and _reads_annotations(case):
+        value = annotated
+    return str(value) if value else None
+
+
+def _reads_annotations(case: Case) -> bool:
+    """0.15 dropped the annotation that named a queue, and brought v1beta2."""
+    if version := parse_version(case.facts.versions.get("kueue")):
+        return version.release < (0, 15)
+    return any(each.api_version.endswith("/v1beta1") for each in case.objects.of("ClusterQueue", GROUP))
 
 
 def _label(case: Case, pods: PodSet, key: str) -> str | None:
-    bodies = (label_carrier(case, pods).body, pods.pod)
-    values = (dig(body, "metadata", part, key) for body in bodies for part in ("labels", "annotations"))
-    return next((str(value) for value in values if value), None)
+    return label_of(case, label_carrier(case, pods), [pods.pod], key)
 
 
 def _is_unsubmitted(case: Case, pods: PodSet) -> bool:

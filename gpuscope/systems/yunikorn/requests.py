@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpuscope.core.findings import GateCheck
 from gpuscope.core.reasons import Focus, Reason, Remark
@@ -11,7 +11,9 @@ from gpuscope.core.refs import Ref
 from gpuscope.core.vectors import times
 from gpuscope.core.wording import kubectl
 from gpuscope.engine.case import Case, derived
+from gpuscope.engine.preemption import Preemption
 from gpuscope.engine.quotas import Cell, Gap, QuotaRequest, QuotaTree
+from gpuscope.engine.state import ClusterState, PodShape
 from gpuscope.kubernetes.cluster import cluster
 from gpuscope.kubernetes.fit.pod_info import GET_PODS
 from gpuscope.kubernetes.jobs import by_subject
@@ -25,6 +27,16 @@ from gpuscope.systems.yunikorn.task_groups import task_groups
 from gpuscope.systems.yunikorn.tree import YuniKornQueue, charge_of
 
 
+class YuniKornRequest(QuotaRequest):
+    def preempt_for_room(self, state: ClusterState, shapes: Sequence[PodShape]) -> Preemption | None:
+        """A queue that is below its guarantee preempts whatever the priorities, which is not modelled."""
+        for queue in self.quota.lineage() if self.quota else ():
+            for cell in self.charge:
+                if queue.used[cell] < queue.caps.get(cell._replace(cap="guarantee"), 0):
+                    return Preemption((), [Remark("yunikorn.may-preempt", queue=queue.name)], certain=False)
+        return None
+
+
 @derived()
 def quota_tree(case: Case) -> QuotaTree:
     found = config(case)
@@ -36,7 +48,24 @@ def quota_tree(case: Case) -> QuotaTree:
             choice = found.placement(pods.pod) if found and is_shown else QueueChoice()
             jobs.setdefault((pods.subject, choice), []).append(pods)
     requests = [_request(case, found, sets, choice) for (_, choice), sets in jobs.items()]
+    _note_last_places(jobs, requests)
     return QuotaTree(found.tree.queues if found else (), requests)
+
+
+def _note_last_places(
+    jobs: Mapping[tuple[Ref, QueueChoice], list[PodSet]], requests: list[QuotaRequest]
+) -> None:
+    """Where more applications wait than a queue has places left for, any of them may be left out."""
+    new: dict[YuniKornQueue, dict[QuotaRequest, str]] = {}
+    for ((_, choice), sets), request in zip(jobs.items(), requests, strict=True):
+        for queue in choice.queue.lineage() if choice.queue else ():
+            if queue.max_applications and (own := application_id(sets[0].pod)) not in queue.applications:
+                new.setdefault(queue, {})[request] = own
+    for queue, wanting in new.items():
+        if 0 < queue.max_applications - len(queue.applications) < len(set(wanting.values())):
+            gap = Gap(f"which of the waiting applications get the last places in {queue.name}", GET_CONFIG)
+            for request in wanting:
+                request.gaps = [*request.gaps, gap]
 
 
 def _request(
@@ -51,7 +80,7 @@ def _request(
         largest |= each
     placeholders = _placeholders(sets, choice.queue)
     is_gang = bool(task_groups(sets))
-    return QuotaRequest(
+    return YuniKornRequest(
         sets[0].subject,
         choice.queue,
         total | placeholders,

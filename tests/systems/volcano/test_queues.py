@@ -233,3 +233,16 @@ def test_a_gated_pod_reserves_no_quota_from_1_10(version, gate, expected):
     gated["spec"]["schedulingGates"] = [{"name": gate}]
     objects = [*NODES, CAPPED, pod_group("held", "q", 4, "Inqueue"), gated, SMALL]
     assert codes(explain(objects, "train", version=version)) == expected
+
+
+@pytest.mark.parametrize(
+    ("marks", "expected"),
+    [
+        ({"annotations": {"scheduling.volcano.sh/queue-name": "large"}}, []),
+        ({"labels": {"volcano.sh/queue-name": "large"}}, ["queue-quota"]),
+    ],
+)
+def test_a_plain_pod_chooses_its_queue_only_by_the_annotation(marks, expected):
+    own = pod("train", 2)
+    own["metadata"] |= marks
+    assert codes(explain([node("a"), queue("default", capability={GPU: 1}), queue("large"), own])) == expected

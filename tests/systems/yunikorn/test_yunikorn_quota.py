@@ -59,3 +59,42 @@ def test_waiting_does_not_help_a_gang_larger_than_its_queue():
     for each in pods:
         each["metadata"]["annotations"] = {"yunikorn.apache.org/task-groups": groups}
     assert "quota.never" in remarks(only_blocker(yunikorn(*of_one_job(*pods))))
+
+
+def in_queues(*pods, **settings):
+    """Each pod is like `a0`, in queue `a`, with its GPUs and perhaps its node."""
+    leaves = [{"name": name, **settings} for name in "ab"]
+    text = yaml.safe_dump(
+        {"partitions": [{"queues": [{"name": "root", "submitacl": "*", "queues": leaves}]}]}
+    )
+    made = [
+        pod(
+            name,
+            {GPU: gpus},
+            on=on,
+            labels={"queue": f"root.{name[0]}", "applicationId": name},
+            schedulerName="yunikorn",
+        )
+        for name, gpus, on in pods
+    ]
+    return scope(
+        NODE, obj("v1", "ConfigMap", "yunikorn-configs", "yunikorn", data={"queues.yaml": text}), *made
+    )
+
+
+GUARANTEE = {"resources": {"guaranteed": {GPU: 4}}}
+
+
+@pytest.mark.parametrize(
+    ("pods", "settings", "outcomes"),
+    [
+        ([("a0", 1, "n1"), ("a1", 1, None), ("a2", 1, None)], {"maxapplications": 3}, ["starts"] * 2),
+        ([("a0", 1, "n1"), ("a1", 1, None), ("a2", 1, None)], {"maxapplications": 2}, ["unknown"] * 2),
+        ([("a0", 8, "n1"), ("b0", 2, None)], {}, ["waits"]),
+        ([("a0", 8, "n1"), ("b0", 2, None)], GUARANTEE, ["unknown"]),
+        ([("a0", 4, "n1"), ("a1", 2, None), ("b0", 2, None)], GUARANTEE, ["starts"] * 2),
+        ([("a0", 4, "n1"), ("a1", 4, None), ("b0", 4, None)], GUARANTEE, ["unknown"] * 2),
+    ],
+)
+def test_an_outcome_that_depends_on_its_order_or_preemption_is_unknown(pods, settings, outcomes):
+    assert in_queues(*pods, **settings).waiting["outcome"].tolist() == outcomes

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gpuscope.core.objects import Json, Obj
+from gpuscope.core.objects import Json, Obj, dig
 from gpuscope.core.reasons import Focus, Reason
 from gpuscope.core.records import replace
 from gpuscope.core.refs import Evidence, Ref
@@ -345,15 +345,23 @@ def _queue_in(body: Json) -> str | None:
     return str(marked.get(names.QUEUE_ANNOTATION) or marked.get(names.QUEUE_LABEL) or "") or None
 
 
+def _queue_named(pods: PodSet, group: Ref | None) -> object:
+    bodies = (pods.pod, pods.editable.body)
+    if group is None and pods.editable.group in ("", "apps", "batch"):
+        # Volcano itself makes the group of such pods, and reads only the annotation.
+        return next(
+            filter(None, (dig(body, "metadata", "annotations", names.QUEUE_ANNOTATION) for body in bodies)),
+            None,
+        )
+    return next(filter(None, map(_queue_in, bodies)), None) or _scheduling_policy(pods.editable).get("queue")
+
+
 def _scheduling_policy(workload: Obj) -> Json:
     return mapping(workload.body, "spec", "runPolicy", "schedulingPolicy")
 
 
 def _queue_marked(pods: PodSet, group: Ref | None) -> str | None:
-    named = (
-        _queue_in(pods.pod) or _queue_in(pods.editable.body) or _scheduling_policy(pods.editable).get("queue")
-    )
-    if named:
+    if named := _queue_named(pods, group):
         return str(named)
     # A bare pod's queue may be in a field, or in a PodGroup, that the input does not show.
     is_unshown = pods.editable.kind == "Pod" and (pods.partial or group)
