@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuscope import InputError
 from gpuscope.cli import options
+from gpuscope.diagnosis.by_name import NOTHING_NAMED
 from gpuscope.views.markdown import answer_markdown, screen_markdown
 from gpuscope.views.terminal import answer_text, screen_text
 
@@ -39,8 +40,9 @@ def add_commands(commands: Commands) -> None:
 def _explain(arguments: argparse.Namespace) -> int:
     word = None if arguments.job else options.take_job(arguments)
     findings = options.open_scope(arguments).explain(arguments.job or word)
-    if word and arguments.paths and not findings and findings.summary in findings.unknown:
-        raise InputError(f"There is no file {word}. {findings.summary}")
+    absent = [text for text in findings.unknown if text.startswith(NOTHING_NAMED)]
+    if word and arguments.paths and absent:
+        raise InputError(f"There is no file {word}. {absent[0]}")
     if arguments.format == "json":
         print(json.dumps(findings.to_dict(), indent=2))
     elif arguments.format == "markdown":

@@ -124,7 +124,12 @@ def _what_if(arguments: argparse.Namespace) -> int:
     }
     if arguments.free_nodes is None and (arguments.like or arguments.restart_jobs):
         raise InputError("--like and --restart-jobs go with --free-nodes.")
-    job = arguments.job or options.take_job(arguments)
+    if arguments.free_nodes is not None and arguments.job:
+        raise InputError("--job does not go with --free-nodes.")
+    # Beside a change, a word that is no file is more likely a slip in a path.
+    job = arguments.job or (
+        None if asked or arguments.free_nodes is not None else options.take_job(arguments)
+    )
     scope = options.open_scope(arguments)
     if asked:
         scope = scope.what_if(**asked)
@@ -149,7 +154,9 @@ def _rows_of(waiting: pd.DataFrame, job: str) -> pd.DataFrame:
     refs = waiting[["kind", "namespace", "job"]].fillna("").to_numpy().tolist()
     own = waiting.loc[[is_named(Ref(kind, namespace or None, name), job) for kind, namespace, name in refs]]
     if own.empty:
-        raise InputError(f"No job named {job} is seen to wait.{suggestion(job, waiting['job'].dropna())}")
+        raise InputError(
+            f"{job} is no file, and no job that is seen to wait.{suggestion(job, waiting['job'].dropna())}"
+        )
     return own
 
 

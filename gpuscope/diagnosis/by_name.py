@@ -30,6 +30,7 @@ from gpuscope.kubernetes.statements.outcomes import what_happened
 from gpuscope.kubernetes.workloads.owners import owners
 from gpuscope.kubernetes.workloads.roles import is_finished
 
+NOTHING_NAMED = "The input has nothing named"
 _STOPS = ("preempted", "evicted", "failed")
 
 
@@ -193,7 +194,7 @@ def running_check(case: Case, name: str) -> GateCheck | None:
 def _not_found(whole: Diagnosis, name: str) -> Diagnosis:
     """A pasted event often names no object, and is then most likely about the one that the user asks for."""
     nameless = [finding for finding in whole.findings if not finding.subject.name]
-    reason = f"The input has nothing named {name}."
+    reason = f"{NOTHING_NAMED} {name}."
     if nameless:
         reason += " These findings come from messages that do not say what they are about."
     else:

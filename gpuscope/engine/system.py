@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from gpuscope.core.findings import Accounts, Conclusion, Finding
     from gpuscope.core.fixes import Candidate
-    from gpuscope.core.objects import Json, Obj
+    from gpuscope.core.objects import Json, Obj, ObjectStore
     from gpuscope.core.reasons import Reason
     from gpuscope.core.tables import Schema
     from gpuscope.engine.case import Case
@@ -117,6 +117,8 @@ class System(msgspec.Struct, frozen=True, eq=False, dict=True):
     #: Each is offered every finding, and lazily proposes changes for those that it knows.
     fixers: Sequence[Callable[[Case, Finding], Iterable[Candidate]]] = ()
 
+    #: Which objects of a snapshot no longer count beside those of later input, though that lacks them.
+    outdated: Callable[[ObjectStore, ObjectStore], Iterable[Obj]] | None = None
     #: Its nodes and work outside Kubernetes, for what-if. It gives None if the input has none.
     own_cluster: Callable[[Case], OwnCluster | None] | None = None
 

@@ -15,7 +15,6 @@ _STERN = (
     rf'(?= (?:\{{"|{ISO}\s{{1,9}}(?:\x1b|[A-Z]{{4}}|\{{"|\d{{4}}-)))'
 )
 _MOST_TAGS = 8
-_MOST_IN_A_ROW = 2
 
 #: The first that matches counts. Some hold only in a log file or only in a paste, since in the other
 #: they could take the start of a message for a prefix.
@@ -61,13 +60,14 @@ class SternTags:
 
 
 def _without_prefix(line: str) -> str:
-    for _ in range(_MOST_IN_A_ROW):
-        match = prefix_pattern("paste").match(line)
-        # A time before a level belongs to the program's own log format.
-        if match is None or re.match(_LEVEL, line[match.end() :]):
-            break
-        line = line[match.end() :]
-    return line
+    match = prefix_pattern("paste").match(line)
+    if match is None:
+        return line
+    rest = line[match.end() :]
+    if line.startswith("[pod/") and not rest.startswith("[pod/"):  # --timestamps adds another
+        return _without_prefix(rest)
+    # A time before a level belongs to the program's own log format.
+    return line if re.match(_LEVEL, rest) else rest
 
 
 def _without_numbers(lines: list[str]) -> list[str]:

@@ -39,6 +39,7 @@ __all__ = ["Source", "read_dicts", "read_file", "read_sources", "read_text"]
 FAST_FROM = 256 * 1024
 #: An event in a quoted string, one after Loki's labels, or one as Alloy writes it.
 _SHIPPED_EVENT = r'involvedObject[\\"]"|\} +\{".{0,2000}involvedObject|objectAPIversion'
+_BYTES_FOR_AN_EVENT = 8000
 _YAML_LIST = rb"(?:(?:apiVersion|kind|metadata| {2}\w{1,40}):.{0,999}\n){0,9}items:\r?\n- "
 
 
@@ -90,10 +91,10 @@ def read_file(file: File, allowed: AllowList, zone: tzinfo | None = None) -> Ite
 
 
 def _ships_events(head: str) -> bool:
-    """Whether it has events as an export of log lines holds them, and no program's log."""
+    """Whether much of it is events, as an export of log lines holds them."""
     if "involvedObject" not in head and "objectAPIversion" not in head:
         return False
-    return bool(re.search(_SHIPPED_EVENT, head)) and not re.search(r"\.go:\d", head)
+    return len(re.findall(_SHIPPED_EVENT, head)) * _BYTES_FOR_AN_EVENT >= len(head)
 
 
 def _is_one_log(head: str, is_short: bool) -> bool:
@@ -146,10 +147,15 @@ def _read_whole(file: File, head: str, allowed: AllowList, zone: tzinfo | None) 
             f"{cause_of(error)} What came before was used.", file.name, data.count(b"\n") + 1, lost=True
         )
     if _ships_events(head):
-        from gpuscope.inputs.dumps.shipped_events import read_shipped_events
+        from gpuscope.inputs.dumps.shipped_events import split_off_events
 
-        if events := read_shipped_events(decode(data), file.name, allowed, zone):
+        events, rest = split_off_events(decode(data), file.name, allowed, zone)
+        if events:
             yield from events
+            yield from read_text(rest, file.name, allowed) if rest.strip() else ()
+            return
+        if _is_one_log(head, len(data) < HEAD_BYTES):
+            yield LogDocument(file.name, 1, as_utf8(file.open, file.head), file.size, file.path)
             return
     if len(data) >= FAST_FROM and has_mark(data):
         data = decode(data).encode()  # the fast paths work on UTF-8

@@ -54,7 +54,7 @@ def test_a_check_does_not_pass_manifests_that_it_could_not_read(healthy, unreada
         (["explain", "runs"], 0, "CLEAR: runs has 1 pod"),
         (["explain", "logs"], 2, "gpuscope: There is no file logs. The input has nothing named logs."),
         (["explain", "--job", "rusn"], 0, "UNDETERMINED: The input has nothing named rusn."),
-        (["what-if", "runs"], 2, "gpuscope: No job named runs is seen to wait."),
+        (["what-if", "runs"], 2, "gpuscope: runs is no file, and no job that is seen to wait."),
         (["report", "--out", "incident.pdf"], 2, "gpuscope: A report is HTML or Markdown"),
     ],
 )

@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 import gpuscope as gs
-from tests.support.history import placed, refused, rows
+from tests.support.history import FULL, placed, refused, rows
+from tests.support.logs import klog
 
 EVENTS = [refused("10:00", "train"), refused("10:10", "train"), placed("10:30", "train")]
 LABELS = {"job": "events", "namespace": "ml"}
@@ -55,15 +56,18 @@ def test_events_that_went_through_loki_read_as_the_events_do(export, shipper):
     assert scope.explain().verdict == "undetermined"
 
 
-def test_a_line_that_is_no_event_is_named():
+@pytest.mark.parametrize("export", [api, logcli, text, grafana])
+def test_the_lines_that_are_no_events_are_read_too(export):
     lines = [(event["lastTimestamp"], logfmt(event)) for event in EVENTS]
-    scope = gs.parse(logcli([*lines, ("2026-03-02T10:31:00Z", "name=tra")]))
-    assert len(scope.episodes) == 1 and ":4: Skipped 1 line" in scope.notes[0]
+    refusal = f'"Unable to schedule pod; no fit; waiting" pod="ml/other" err="{FULL}"'
+    scope = gs.parse(export([*lines, ("2026-03-02T10:31:00Z", klog("0302 10:31:00", refusal))]))
+    assert [found.subject.name for found in scope.explain() if found.severity == "blocker"] == ["other"]
+    assert "ml/train" in scope.episodes["job"].tolist()
 
 
 def test_an_export_that_is_cut_off_keeps_its_whole_events():
     scope = gs.parse(api([(event["lastTimestamp"], exporter(event)) for event in EVENTS])[:-200])
-    assert rows(scope.episodes, "job seconds") == [("ml/train", 1200)] and "Skipped 1 line" in scope.notes[0]
+    assert rows(scope.episodes, "job seconds") == [("ml/train", 1200)] and "cut off" in scope.notes[0]
 
 
 def test_a_secret_in_a_message_is_masked():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpuscope.core.coded import as_plain, plain
-from gpuscope.core.log_tables import LAPSES, VERDICTS
+from gpuscope.core.log_tables import LAPSES, LOG_FILES, VERDICTS
 from gpuscope.engine.log_frames import time_column
 from gpuscope.ingest.logs.matching import log_entries
 from gpuscope.inputs.logs.clock import NO_TIME, SECOND, to_datetime
@@ -45,9 +45,9 @@ def lapses_in(
     return LAPSES.from_rows(dict(zip(LAPSES.columns, row, strict=True)) for row in rows)
 
 
-def _have_lapsed(lapses: pd.DataFrame, said: pd.DataFrame) -> Any:
-    """`lapses` is as `LAPSES`. `said` has its `system` and `job`, a `time`, and a `verdict` or a `reason`."""
-    keys = ["system", "verdict" if "verdict" in said else "reason", "job"]
+def _have_lapsed(lapses: pd.DataFrame, said: pd.DataFrame, by: str) -> Any:
+    """`lapses` is as `LAPSES`. `said` has its `system` and `job`, a `time`, and the column `by`."""
+    keys = ["system", by, "job"]
     until = lapses.groupby(keys)["until"].max()
     own, of_all = (
         until.reindex(pd.MultiIndex.from_frame(each[keys])) for each in (said, said.assign(job=""))
@@ -61,7 +61,7 @@ def runs_lapsed(lapses: pd.DataFrame, program: str, runs: Mapping[str, Any], row
     if len(lapses) and len(places := np.flatnonzero(rows)):
         said = {name: as_plain(runs[name].take(places)) for name in ("job", by)}
         said |= {"system": program, "time": time_column(runs["last_seen"].take(places))}
-        found[places] = _have_lapsed(lapses, pd.DataFrame(said))
+        found[places] = _have_lapsed(lapses, pd.DataFrame(said), by)
     return found
 
 
@@ -72,10 +72,12 @@ def with_lapses(testimony: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame
         return tables
     if "ongoing" in (runs := tables.get(VERDICTS.name, pd.DataFrame())):
         said = plain(runs[["system", "verdict", "job"]]).assign(time=runs["last_seen"])
-        tables[VERDICTS.name] = runs.assign(ongoing=runs["ongoing"] & ~_have_lapsed(lapses, said))
+        tables[VERDICTS.name] = runs.assign(ongoing=runs["ongoing"] & ~_have_lapsed(lapses, said, "verdict"))
     if "lapsed" in (rows := tables.get(STATEMENTS.name, pd.DataFrame())):
+        programs = dict(tables.get(LOG_FILES.name, LOG_FILES.empty())[["source", "program"]].to_numpy())
         said = rows[["reason", "time"]].assign(
-            system=rows["reporter"], job=rows["namespace"] + "/" + rows["object"]
+            system=rows["reporter"].fillna(rows["source"].map(programs)),
+            job=rows["namespace"] + "/" + rows["object"],
         )
-        tables[STATEMENTS.name] = rows.assign(lapsed=rows["lapsed"] | _have_lapsed(lapses, said))
+        tables[STATEMENTS.name] = rows.assign(lapsed=rows["lapsed"] | _have_lapsed(lapses, said, "reason"))
     return tables

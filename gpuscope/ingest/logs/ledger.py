@@ -266,7 +266,7 @@ def _publish_events(intake: Intake, runs: Columns, lapses: pd.DataFrame) -> None
     columns = runs | _names(runs["job"]) | {"what": what, "reporter": reporter}
     intake.add_frame(LOGGED_EVENTS, masked_frame(LOGGED_EVENTS, columns), masked=True)
     if len(echoed := np.flatnonzero(codes_of(runs["reason"]))):
-        runs = taken(runs | {"lapsed": lapsed, "reporter": reporter}, echoed)
+        runs = taken(runs | {"lapsed": lapsed}, echoed)
         is_warning = pc.equal(runs["type"].dictionary_decode(), "Warning").to_numpy(zero_copy_only=False)
         is_stated = is_last_of(codes_of(runs["job"])) & is_warning
         is_stated[-_MOST_EVENTS:] = True

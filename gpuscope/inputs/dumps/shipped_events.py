@@ -15,7 +15,6 @@ import msgspec
 
 from gpuscope.core.errors import Note
 from gpuscope.core.objects import Json, dig
-from gpuscope.core.wording import counted
 from gpuscope.inputs import limits
 from gpuscope.inputs.documents import Piece
 from gpuscope.inputs.dumps.event_sheets import event_of_cells, utc_time
@@ -29,6 +28,8 @@ from gpuscope.messages.pairs import unescape
 _LABELS = ("stream", "labels", "fields")
 _NAMESPACE = r'\bnamespace"?[=:] ?"([a-z0-9-]{1,63})"'
 _PAIR = r'(\w{1,40})=(?:"((?:[^"\\]|\\.)*+)"|(\S*+))'
+_OPENS_JSON = r"\s*+(?:\[\s*+)?\{"
+_PART_OF_AN_EVENT = rf"involvedObject|objectAPIversion|^{UNREADABLE.text}"
 _ALLOYS_KEYS = {"msg": "message", "sourcecomponent": "reporter", "reportingcontroller": "reporter"}
 
 
@@ -58,20 +59,23 @@ def _within(value: Any, line: int, namespace: str = "", depth: int = 0) -> Itera
                 )
 
 
-def _entries(text: str) -> Iterator[_Entry]:
-    """Of one JSON document, of CSV, or of lines that are JSON or text."""
+def _of_document(text: str) -> list[_Entry] | None:
+    """Of one JSON document, or of CSV. None for lines that stand each for itself."""
     with suppress(msgspec.DecodeError, RecursionError, UnicodeEncodeError):
-        yield from _within(msgspec.json.decode(text), 1)
-        return
-    if text.lstrip().startswith(("{", "[")) and not any(map(json_object, text.split("\n", 2)[:2])):
+        return list(_within(msgspec.json.decode(text), 1))
+    found: list[_Entry] = []
+    if re.match(_OPENS_JSON, text) and not any(map(json_object, text.split("\n", 2)[:2])):
         with suppress(BrokenJsonError):  # it is cut off or broken, so its labels are not known
-            yield from (_Entry(line, each.text, each.stamp) for line, _, each in json_entries(iter([text])))
-        return
+            found += (_Entry(line, each.text, each.stamp) for line, _, each in json_entries(iter([text])))
+        return found
     rows = csv.DictReader(io.StringIO(text, newline=""))
     with suppress(csv.Error):
         if set(rows.fieldnames or ()) & set(TEXT_KEYS):
-            yield from (entry for row in rows for entry in _within(row, rows.line_num))
-            return
+            return [entry for row in rows for entry in _within(row, rows.line_num)]
+    return None
+
+
+def _of_lines(text: str) -> Iterator[_Entry]:
     for number, line in enumerate(text.split("\n"), 1):
         if fields := json_object(line):
             yield from _within(fields, number)
@@ -96,20 +100,29 @@ def _event(entry: _Entry, zone: tzinfo | None) -> Json | None:
     return event_of_cells(cells | {"namespace": entry.namespace, "count": "1", "last": time}, time, time, {})
 
 
-def read_shipped_events(text: str, source: str, allowed: AllowList, zone: tzinfo | None) -> list[Piece]:
-    """Empty if most of its lines are no events."""
+def split_off_events(
+    text: str, source: str, allowed: AllowList, zone: tzinfo | None
+) -> tuple[list[Piece], str]:
+    """The events, and the text of all else. One document that is mostly other things stays whole."""
     from gpuscope.inputs.dumps.items import Items
 
-    found = [(entry, _event(entry, zone)) for entry in _entries(text)]
-    others = [entry for entry, event in found if event is None]
-    if 2 * len(others) > len(found) or not found:
-        return []
+    document = _of_document(text)
+    found = [(entry, _event(entry, zone)) for entry in (_of_lines(text) if document is None else document)]
+    events = [(entry.line, event) for entry, event in found if event]
+    if not events or (document and 2 * len(events) < len(found)):
+        return [], text
     items = Items({}, source, allowed)
-    for entry, event in found:
-        if event:
-            items.add_value(event, entry.line)
-    if others:
-        skipped = f"Skipped {counted(len(others), 'line')} without a whole event, from here."
-        is_cut = any(entry.text == UNREADABLE.text for entry in others)
-        items.notes.append(Note(skipped, source, others[0].line, lost=is_cut))
-    return list(items.pieces(1, None))
+    for line, event in events:
+        items.add_value(event, line)
+    # What is left of an event would be read as a message about the event itself.
+    cut = {entry.line for entry, event in found if not event and re.search(_PART_OF_AN_EVENT, entry.text)}
+    if cut:
+        items.notes.append(Note("An event is cut off or broken here.", source, min(cut), lost=True))
+    if document is None:
+        taken = cut.union(line for line, _ in events)
+        rest = ("" if number in taken else line for number, line in enumerate(text.split("\n"), 1))
+    else:
+        rest = (
+            entry.text for entry, event in found if not (event or re.search(_PART_OF_AN_EVENT, entry.text))
+        )
+    return list(items.pieces(1, None)), "\n".join(rest)

@@ -6,6 +6,8 @@ import re
 from functools import cache
 from itertools import compress
 
+from gpuscope.inputs.prefixes import prefix_pattern
+
 _DATE = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
 _KLOG_STAMP = r"[IWEF][01]\d[0-3]\d \d\d:\d\d:\d\d\.\d{3,9}"
 _GO_FILE = r"[\w.-]{1,80}\.go:\d{1,6}\]"
@@ -40,8 +42,11 @@ def _record() -> re.Pattern[str]:
 
 def is_log_line(line: str) -> bool:
     """Whether a line starts a log record, in any wrapper, or is one that lost its time in a paste."""
-    if '"level' in line[:_PREFIX] and all(key in line for key in ('"logger', '"message')):
-        return True  # Karpenter's, which need not name a source file
+    # Karpenter's need not name a source file.
+    if all(key in line for key in ('"logger":', '"level":', '"message":')) and _unprefixed(line).startswith(
+        "{"
+    ):
+        return True
     if line.startswith("{"):
         if '"msg":' in line and any(key in line for key in ('"ts":', '"time":', '"level":')):
             return True
@@ -50,6 +55,12 @@ def is_log_line(line: str) -> bool:
         if any(key in line for key in _PAYLOAD_KEYS):
             return any(key in line for key in _WRAPPER_KEYS) or _has_record(line)
     return _has_record(line[:_PREFIX]) or '\\"caller\\":' in line or '"caller":"' in line[:_PREFIX]
+
+
+def _unprefixed(line: str) -> str:
+    while prefix := prefix_pattern("log").match(line):
+        line = line[prefix.end() :]
+    return line
 
 
 def _has_record(text: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from itertools import chain, repeat
 from typing import Any
 
@@ -28,10 +27,9 @@ from gpuscope.kubernetes.history.columns import (
 )
 from gpuscope.kubernetes.history.demands import Demands
 from gpuscope.kubernetes.history.event_verdicts import timeline_of_waits
-from gpuscope.kubernetes.history.happenings import ADMITTED, ENDED, STOPPED, Timeline
+from gpuscope.kubernetes.history.happenings import ADMITTED, ENDED, STOPPED
 from gpuscope.kubernetes.history.records import RecordOrigin, said
 from gpuscope.kubernetes.history.verdicts import logged_verdicts
-from gpuscope.kubernetes.requests import Amounts
 
 #: Counted in a queue where the size of some admitted job is not known.
 _JOBS = "workloads"
@@ -71,6 +69,7 @@ def admission_steps(case: Case) -> tuple[list[Step], dict[str, int]]:
     is_last = np.roll(changes(found["number"]), -1).tolist()
     listed_at = max(found["at"][found["origin"] == RecordOrigin.STATUS], default=0)
     last_admissions = {turn[0]: at for at, turn in enumerate(turns) if turn[3] == ADMITTED}
+    finishes = _finishes_of_pods(past.happenings)
     steps: list[Step] = []
     unsized: dict[str, int] = {}
     for at, (unit, namespace, queue, stage, *when) in enumerate(turns):
@@ -86,7 +85,11 @@ def admission_steps(case: Case) -> tuple[list[Step], dict[str, int]]:
         steps += ((queue, resource, unit, units, *when) for resource, units in held.items())
         until = None if is_last[at] else turns[at + 1][4:]
         if asked and last_admissions[unit] == at:
-            for freed, freed_when in _reclaims(past, demands.reclaimed(unit), unit, when, until):
+            # The job's last pods to finish gave these back. What no pod dates counts as never held.
+            for freed, finish in zip(
+                demands.reclaimed(unit), chain(finishes.get(unit, ()), repeat(when)), strict=False
+            ):
+                freed_when = max(when, min(finish, until or finish))
                 steps += ((queue, resource, unit, -units, *freed_when) for resource, units in freed.items())
                 held.subtract(freed)
         if until:
@@ -94,18 +97,14 @@ def admission_steps(case: Case) -> tuple[list[Step], dict[str, int]]:
     return steps, unsized
 
 
-def _reclaims(
-    past: Timeline, freed: list[Amounts], unit: str, since: list[Any], until: list[Any] | None
-) -> Iterator[tuple[Amounts, list[Any]]]:
-    """The job's last pods to finish gave these back. What no pod dates counts as never held."""
-    if not freed:
-        return
-    found = past.happenings
-    found = found[among(found["what"], "finished") & among(found["kind"], "Pod") & (found["at"] > since[0])]
-    found = found[paths(found["namespace"], found["job"]) == unit].sort_values("at", ascending=False)
-    finishes = found[["at", "source", "line"]].to_numpy().tolist()
-    for each, when in zip(freed, chain(finishes, repeat(since)), strict=False):
-        yield each, min(when, until or when)
+def _finishes_of_pods(found: pd.DataFrame) -> dict[str, list[list[Any]]]:
+    """By job, the last first."""
+    found = found[among(found["what"], "finished") & among(found["kind"], "Pod")]
+    found = found.assign(job=paths(found["namespace"], found["job"])).sort_values("at", ascending=False)
+    finishes: dict[str, list[list[Any]]] = {}
+    for job, *when in found[["job", "at", "source", "line"]].to_numpy().tolist():
+        finishes.setdefault(job, []).append(when)
+    return finishes
 
 
 @derived()

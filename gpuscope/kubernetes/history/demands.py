@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,7 @@ class Demands:
     def __init__(self, past: Timeline) -> None:
         self._past, self._case = past, past.case
         self._alike: dict[Ref, Amounts | None] = {}
+        self._lives: dict[str, list[tuple[int, Obj]]] = {}
         self._running_pods: dict[Ref, list[tuple[float, int]]] = {}
 
     @cached_property
@@ -114,8 +117,13 @@ class Demands:
 
     def pod_at(self, unit: str, at: int) -> Obj | None:
         """The last revision of the pod that had this name at that time."""
-        revisions = (self._case.objects.get(_ref("Pod", unit)), *reversed(self._earlier_pods.get(unit, ())))
-        return next((pod for pod in revisions if pod and created_at(pod) <= at), None)
+        if unit not in self._lives:
+            revisions = (*self._earlier_pods.get(unit, ()), self._case.objects.get(_ref("Pod", unit)))
+            self._lives[unit] = sorted(
+                ((created_at(pod), pod) for pod in revisions if pod), key=itemgetter(0)
+            )
+        later = bisect_right(self._lives[unit], at, key=itemgetter(0))
+        return self._lives[unit][later - 1][1] if later else None
 
     def gpus(self, kind: str, unit: str) -> float:
         ref = _ref(kind, unit)

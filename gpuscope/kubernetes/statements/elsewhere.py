@@ -24,7 +24,7 @@ _CREATIONS = ("SuccessfulCreate", "SuccessfulCreatePod")
 _DELETIONS = ("SuccessfulDelete", "SuccessfulDeletePod")
 #: Many times are cut to the second.
 _ROUNDING = timedelta(seconds=2)
-_ONE_ROUND = timedelta(seconds=30)
+_AUTOSCALERS_LAG = timedelta(seconds=30)
 #: How long after each kind of news a complaint may still be written.
 _LAG = {"admitted": timedelta(), "placed": timedelta(), "bound": timedelta(), "deleted": _ROUNDING,
         "running": timedelta(), "finished": timedelta(seconds=30)}  # fmt: skip
@@ -55,7 +55,9 @@ def _is_ended_by(case: Case, said: Statement, what: str, time: datetime) -> bool
     if said.is_condition and _is_listed_later(case, said, time):
         return False  # the object still had the condition after the news
     # An autoscaler's round takes a while, and goes by the pods that waited when it began.
-    lag = _ONE_ROUND if what in ("placed", "bound") and said.reporter in autoscalers(case) else _LAG[what]
+    lag = (
+        _AUTOSCALERS_LAG if what in ("placed", "bound") and said.reporter in autoscalers(case) else _LAG[what]
+    )
     return said.time is not None and said.time < time + lag
 
 

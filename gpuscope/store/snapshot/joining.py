@@ -27,7 +27,6 @@ _PSEUDONYMS_COLLIDE = (
     "Two redacted snapshots cannot be loaded together: each gives the same pseudonyms to different things. "
     "Load them one at a time, or load the originals together and redact that."
 )
-_STATE_REPLACED = "Its nodes and work were left out, since other input shows a later state."
 _LOGS_APART = (
     "A snapshot of an earlier release holds too little of its logs to join them with other input: "
     "its episodes stand as they were. Load the log files together to join them."
@@ -75,7 +74,7 @@ def _joined(parts: Sequence[Facts], versions: Mapping[str, str]) -> Facts:
         raise InputError(_PSEUDONYMS_COLLIDE)
     parts = sorted(parts, key=lambda part: part.as_of.timestamp() if part.as_of else float("-inf"))
     intake = Intake(systems())
-    parts = _with_one_outside_state(parts)
+    parts = [_without_outdated(part, parts) for part in parts]
     for part in parts:
         _add_objects(part, intake)
         intake.notes += part.notes
@@ -98,17 +97,11 @@ def _joined(parts: Sequence[Facts], versions: Mapping[str, str]) -> Facts:
     )
 
 
-def _with_one_outside_state(parts: Sequence[Facts]) -> list[Facts]:
-    """The objects of a system outside Kubernetes, such as Ray, show one moment. Only the latest stay."""
-    outside = [[obj for obj in part.objects if not obj.in_kubernetes] for part in parts]
-    dates = [part.as_of for part, own in zip(parts, outside, strict=True) if own and part.as_of]
-    kept = []
-    for part, own in zip(parts, outside, strict=True):
-        if own and part.as_of and part.as_of < max(dates):
-            note = Note(_STATE_REPLACED, own[0].source)
-            part = replace(part, objects=part.objects.changed(removed=own), notes=(*part.notes, note))
-        kept.append(part)
-    return kept
+def _without_outdated(part: Facts, parts: Sequence[Facts]) -> Facts:
+    later = [each.objects for each in parts if part.as_of and each.as_of and each.as_of > part.as_of]
+    hooks = [system.outdated for system in systems() if system.outdated]
+    gone = [obj for outdated in hooks for objects in later for obj in outdated(part.objects, objects)]
+    return replace(part, objects=part.objects.changed(removed=gone)) if gone else part
 
 
 def _claims(facts: Facts) -> set[Listed]:

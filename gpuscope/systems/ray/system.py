@@ -9,7 +9,7 @@ from gpuscope.systems.ray.config.files import read_config
 from gpuscope.systems.ray.config.validation import invalid_specs
 from gpuscope.systems.ray.config.vocabulary import VOCABULARY
 from gpuscope.systems.ray.kinds import KINDS
-from gpuscope.systems.ray.readers.objects import write_objects
+from gpuscope.systems.ray.readers.objects import outdated, write_objects
 from gpuscope.systems.ray.readers.read import read_ray
 from gpuscope.systems.ray.rules.capacity_fixes import fix_layers
 from gpuscope.systems.ray.rules.fixes import fix_work
@@ -36,5 +36,6 @@ SYSTEM = System(
     tables=TABLES,
     rules=(invalid_specs, waiting_work, gpu_layers),
     fixers=(fix_work, fix_layers),
+    outdated=outdated,
     own_cluster=own_cluster,
 )

@@ -352,3 +352,16 @@ def test_karpenters_log_is_read_from_an_export(tmp_path, service):
         entries = [{"jsonPayload": json.loads(line), "timestamp": time} for time, line in lines.items()]
         text = json.dumps(entries, indent=1)
     assert load_lines(tmp_path, [text]).episodes["seconds"].tolist() == [80]
+
+
+def test_a_later_report_leaves_a_snapshot_of_ray_its_nodes_and_actors(tmp_path):
+    files = ray_output.files_of("fractional-hang")
+    gs.load(*(file for file in files if file.name != "monitor.log")).save(tmp_path / "saved.gpuscope")
+    joined = gs.load(tmp_path / "saved.gpuscope", *(file for file in files if file.name == "monitor.log"))
+    assert joined.explain("A").verdict == "blocked"
+
+
+def test_an_applications_own_json_is_no_log_of_karpenters():
+    refusal = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
+    line = json.dumps({"level": "ERROR", "logger": "submit", "message": refusal})
+    assert blockers(gs.parse(f"app: {line}")) == ["insufficient-resource"]

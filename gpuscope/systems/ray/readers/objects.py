@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from gpuscope.core.objects import Json, Obj
+from gpuscope.core.objects import Json, Obj, ObjectStore
 from gpuscope.core.refs import Evidence
 from gpuscope.core.vectors import added
 from gpuscope.engine.intake import Intake
@@ -49,6 +49,15 @@ def write_objects(intake: Intake) -> None:
     record_demands(views, intake, _write)
     record_lives(views, intake)
     _write(views, intake)
+
+
+def outdated(earlier: ObjectStore, later: ObjectStore) -> list[Obj]:
+    """A later report of the autoscaler replaces the demands of an earlier one, and then its totals too."""
+    if not any(totals.get("status", "allDemandsListed") for totals in later.of(TOTALS)):
+        return []
+    groups = (group for group in earlier.of(PLACEMENT_GROUP) if not group.get("status", "id"))
+    demands = [obj for obj in (*earlier.of(REQUEST), *groups) if not obj.get("status", "refusal")]
+    return [*demands, *earlier.of(TOTALS)] if demands else []
 
 
 def _write(views: Sequence[View], intake: Intake) -> None:
