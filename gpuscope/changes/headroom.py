@@ -224,7 +224,7 @@ class _Copies:
 
 
 def _queue_marks(case: Case, pods: PodSet) -> dict[str, str]:
-    """The labels and annotations that name the queue, from whichever of the pod's owners and groups has it."""
+    """The marks that name the queue, from whichever of the pod's owners and groups has it."""
     marks: dict[str, str] = {}
     refs = (*owners(case).chain(pods.ref), *sorted(pods.related, key=str))
     for obj in filter(None, map(case.objects.get, refs)):
