@@ -47,18 +47,20 @@ def lapses_in(
 
 def _have_lapsed(lapses: pd.DataFrame, said: pd.DataFrame, by: str) -> Any:
     """`lapses` is as `LAPSES`. `said` has its `system` and `job`, a `time`, and the column `by`."""
-    keys = ["system", by, "job"]
-    until = lapses.groupby(keys)["until"].max()
-    own, of_all = (
-        until.reindex(pd.MultiIndex.from_frame(each[keys])) for each in (said, said.assign(job=""))
-    )
-    return (said["time"].array < own.array) | (said["time"].array < of_all.array)
+    found = np.zeros(len(said), bool)
+    for (system, words), own in lapses.groupby(["system", by]):
+        rows = ((said["system"] == system) & (said[by] == words)).to_numpy(bool, na_value=False)
+        if rows.any():
+            until, times = own.groupby("job")["until"].max(), said["time"].array[rows]
+            found[rows] = times < until.reindex(said["job"][rows]).array
+            found[rows] |= times < until.get("", pd.NaT)
+    return found
 
 
 def runs_lapsed(lapses: pd.DataFrame, program: str, runs: Mapping[str, Any], rows: Any, by: str) -> Any:
     """Which runs are over, going `by` their verdict or reason. Only the `rows` that are true are tried."""
     found = np.zeros(len(rows), bool)
-    if len(lapses) and len(places := np.flatnonzero(rows)):
+    if (lapses["system"] == program).any() and len(places := np.flatnonzero(rows)):
         said = {name: as_plain(runs[name].take(places)) for name in ("job", by)}
         said |= {"system": program, "time": time_column(runs["last_seen"].take(places))}
         found[places] = _have_lapsed(lapses, pd.DataFrame(said), by)

@@ -27,7 +27,7 @@ from gpuscope.inputs.logs.records import Records, from_bytes, from_entries
 from gpuscope.inputs.logs.spans import PADDING, Bytes, count_of
 from gpuscope.inputs.logs.wrappers import UNREADABLE, Numbered, Unwrapped
 
-BLOCK_SIZE = 1 << 22
+BLOCK_SIZE = 1 << 23
 HEAD_SIZE = HEAD_BYTES
 
 _LONGEST_RECORD = 1 << 20

@@ -287,11 +287,11 @@ def _mean_gpus(gpus: Any, since: Ints, is_new: Mask, ends: Ints) -> Any:
 def _with_resources(refusals: TurningPoints, rows: pd.DataFrame) -> TurningPoints:
     """A refusal that leaves out the resource gives way to a neighbour with the same cause that names it."""
     is_bare = among(rows["resource"], "").take(refusals.row)
-    if is_bare.all() or not is_bare.any():
+    is_new = changes(refusals.wait, refusals.of(rows["code"]))
+    if not (changes(is_bare) & ~is_new).any():
         return refusals
-    same_cause = np.cumsum(changes(refusals.wait, refusals.of(rows["code"])), dtype=np.int64)
     places = np.arange(len(is_bare))
-    named = nearest_among(same_cause, places, is_bare, ~is_bare)
+    named = nearest_among(np.cumsum(is_new, dtype=np.int64), places, is_bare, ~is_bare)
     return refusals._replace(row=refusals.row.take(np.where(named < 0, places, named)))
 
 
