@@ -13,6 +13,7 @@ from gpuscope.core.tables import DEVICES, NODE_POOLS, NODES, PHYSICAL_GPUS, POOL
 from gpuscope.engine.case import Case, derived
 from gpuscope.engine.own_cluster import systems_outside_kubernetes
 from gpuscope.kubernetes.gpu_usage import has_metrics, held_gpus, recent_usage, usage
+from gpuscope.kubernetes.sharing.tables import card_states
 
 _NODE = ["system", "node"]
 _PARTS = ["held", "usable", "stranded", "unavailable"]
@@ -64,19 +65,19 @@ def _by_node(case: Case, devices: pd.DataFrame) -> pd.DataFrame:
     nodes = case.table(NODES).drop_duplicates(_NODE).drop(columns=["gpus", "gpus_free"])
     nodes = nodes[~nodes["host"].isin(nodes.loc[nodes["system"] == "kube", "node"])]
     by_node = devices.groupby(_NODE)
-    counts = by_node[["gpus", "free", "stranded"]].sum().assign(is_sliced=by_node["is_sliced"].any())
+    counts = by_node[["gpus", "free", "stranded", "out"]].sum().assign(is_sliced=by_node["is_sliced"].any())
     counts.loc[by_node["free"].count() < by_node.size(), ["free", "stranded"]] = np.nan
     counts = counts.join(_missing(case, devices), how="outer")
-    counts.loc[counts["gpus"].isna(), ["gpus", "free", "stranded"]] = 0.0
+    counts.loc[counts["gpus"].isna(), ["gpus", "free", "stranded", "out"]] = 0.0
     table = nodes.merge(counts.reset_index(), on=_NODE)
 
     is_closed = table["schedulable"].eq(False).fillna(False).astype(bool)
     missing = table["missing"].fillna(0)
     still_held = table["missing_held"].where(missing > 0, 0)
-    table["held"] = table["gpus"] - table["free"] + still_held
+    table["held"] = table["gpus"] - table["free"] - table["out"] + still_held
     table["usable"] = (table["free"] - table["stranded"]).mask(is_closed, 0)
     table["stranded"] = table["stranded"].mask(is_closed, 0)
-    table["unavailable"] = missing - still_held + table["free"].where(is_closed, 0)
+    table["unavailable"] = missing - still_held + table["out"] + table["free"].where(is_closed, 0)
     table["gpus"] = (table["gpus"] + missing).round(4)
     models = table["gpu_model"].fillna(_unlabelled_models(case, table, devices))
     named = zip(models, table["gpus"], table["is_sliced"].eq(True), strict=True)
@@ -104,15 +105,20 @@ def _devices(case: Case) -> pd.DataFrame:
     """A row for each device, in physical GPUs. A device is as free as its scarcest resource."""
     rows = case.table(DEVICES)
     rows = rows[(rows["capacity"] > 0) & np.isfinite(rows["capacity"])]
-    rows = rows.assign(share=(rows["free"] / rows["capacity"]).clip(0, 1), supply=supply_of(rows))
+    rows = rows.merge(card_states(case), how="left", on=["node", "device"])
+    rows["is_out"] = rows["is_out"].eq(True)
+    unheld = rows["free"].mask(rows["is_out"], rows["capacity"] - rows["used"])
+    rows = rows.assign(share=(unheld / rows["capacity"]).clip(0, 1), supply=supply_of(rows))
     rows["system"] = rows["system"].where(rows["system"].isin(systems_outside_kubernetes(case)), "kube")
     rows = rows.sort_values("share").drop_duplicates([*_NODE, "device"])
     physical = case.table(PHYSICAL_GPUS)[["node", "resource", "advertised"]]
     rows = rows.merge(physical, how="left", left_on=["node", "supply"], right_on=["node", "resource"])
     alike = rows.groupby([*_NODE, "supply"])["device"].transform("size")
-    rows["gpus"] = (rows["advertised"] / alike).fillna(1.0).clip(upper=1.0)
+    rows["gpus"] = rows["part"].fillna(rows["advertised"] / alike).fillna(1.0).clip(upper=1.0)
     rows["is_sliced"] = rows["gpus"] < 0.99
-    devices: pd.DataFrame = rows.assign(free=rows["share"] * rows["gpus"])
+    unheld = rows["share"] * rows["gpus"]
+    out = unheld.where(rows["is_out"], 0.0)
+    devices: pd.DataFrame = rows.assign(free=unheld - out, out=out)
     return devices
 
 
@@ -127,10 +133,12 @@ def _idle(case: Case) -> pd.Series:
 
 
 def _missing(case: Case, devices: pd.DataFrame) -> pd.DataFrame:
-    """GPUs that a node has and does not offer, unless it offers them in another way, such as DRA."""
+    """GPUs that a node has and does not offer, less those that it offers in another way, such as DRA."""
     rows = case.table(PHYSICAL_GPUS)
-    offered_otherwise = rows["advertised"].eq(0) & rows["node"].isin(devices["node"])
-    by_node = rows[~offered_otherwise].assign(system="kube").groupby(_NODE)
+    otherwise = rows["node"].map(devices.groupby("node")["gpus"].sum()).where(rows["advertised"].eq(0))
+    otherwise = otherwise.astype(float).fillna(0).round(4)
+    missing, held = (rows["missing"] - otherwise).clip(lower=0), rows["missing_held"].mask(otherwise > 0, 0)
+    by_node = rows.assign(system="kube", missing=missing, missing_held=held).groupby(_NODE)
     return by_node[["missing", "missing_held"]].sum(min_count=1)
 
 

@@ -21,6 +21,7 @@ from gpuscope.core.errors import InputError
 from gpuscope.core.fixes import evict
 from gpuscope.core.records import replace
 from gpuscope.core.resources import is_gpu
+from gpuscope.core.tables import PHYSICAL_GPUS
 from gpuscope.core.wording import counted, dump_command, kubectl, listed
 from gpuscope.diagnosis.names import object_named
 from gpuscope.engine.case import Case
@@ -85,12 +86,20 @@ class _Search:
         is_down = flags(
             any(is_transient(case, taint) for taint in own.taints or ()) for own in self.usage.nodes.records
         )
-        usable = (size > 0) & ~self.usage.nodes.cordoned & ~is_down
+        nodes = self.usage.nodes
+        usable = (size > 0) & ~nodes.cordoned & ~is_down & ~nodes.down & ~nodes.failing
+        physical = case.table(PHYSICAL_GPUS).groupby("node")[["advertised", "missing"]].sum()
+        physical = physical.reindex(nodes.names).astype(float)
+        #: How much of a card one GPU of each node's count is.
+        self.share = np.nan_to_num(physical["advertised"].to_numpy() / size.clip(1), nan=1.0).round(6)
+        #: The scheduler may choose these, and pods do not start there.
+        self.faulty: Mask = (nodes.down | nodes.failing) & ~nodes.cordoned
         self.idle: Mask = usable & (self.counts == 0)
         self.free: Ints = (size - self.used).clip(0) * (usable & ~self.idle)
         partly = np.flatnonzero(usable & among & ~self.idle).tolist()
         self.candidates = sorted(partly, key=lambda node: (self.counts[node], self.used[node]))
-        self.obstacles: dict[int, str] = {}
+        lacking = physical["missing"].to_numpy() > 0
+        self.obstacles = {at: "Some of its GPUs are missing" for at in self.candidates if lacking[at]}
         self.best = _Packing([], {})
         self.trials = 0
 
@@ -98,6 +107,11 @@ class _Search:
         pods = np.concatenate([self.usage.pods_on(node) for node in nodes])
         holding: Ints = pods[self.held[pods] > 0]
         return holding
+
+    def kept_off(self, nodes: Sequence[int]) -> Mask:
+        """Where the pods of these nodes must not go. A share of a card does not replace a whole one."""
+        found: Mask = self.idle | self.faulty | (self.share < self.share[nodes].max())
+        return found
 
     def _obstacle(self, pods: Ints) -> str | None:
         for position, pod in zip(pods.tolist(), metadata_at(self.usage.pods, pods), strict=True):
@@ -118,7 +132,7 @@ class _Search:
         if obstacle := self._obstacle(pods):
             return obstacle
         self.trials += 1
-        closed, rest = self.idle.copy(), self.usage.without(pods)
+        closed, rest = self.kept_off(nodes), self.usage.without(pods)
         closed[nodes] = True
         alike: dict[object, list[int]] = {}
         for pod in pods.tolist():
@@ -236,10 +250,11 @@ def _moves(case: Case, packing: _Packing) -> list[Move]:
 
 
 def _command(case: Case, search: _Search) -> str | None:
-    """The scheduler prefers empty nodes, so those that could take a moved pod are closed meanwhile."""
+    """Nodes that the scheduler could choose against the plan, such as empty ones, are closed meanwhile."""
     usage, tempting = search.usage, search.usage.nodes.none()
     for shape, _ in search.best.pods.values():
-        tempting |= shape.pods.possible & search.idle
+        tempting |= shape.pods.possible & search.kept_off(search.best.nodes)
+    tempting[search.best.nodes] = False
     evictions = command_for(case, [evict(usage.pods.objects[pod]) for pod in search.best.pods])
     if not (evictions and tempting.any()):
         return evictions

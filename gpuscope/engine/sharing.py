@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuscope.core.objects import FieldPath, Json
+from gpuscope.core.objects import FieldPath, Json, Obj
 from gpuscope.core.quantities import format_number
 from gpuscope.core.reasons import NOBODY
 from gpuscope.core.wording import counted
@@ -134,6 +134,13 @@ class Sharing(msgspec.Struct, frozen=True, eq=False):
 
 def sharings(case: Case) -> Iterator[Sharing]:
     return (sharing for system in case.systems for sharing in system.sharing)
+
+
+def sharing_marks(case: Case, node: Obj) -> Json:
+    """The annotations in which a sharing system registers the node's cards."""
+    marks = tuple(mark for sharing in sharings(case) for mark in sharing.node_marks)
+    written = node.get("metadata", "annotations", default={})
+    return {key: value for key, value in written.items() if key.startswith(marks)}
 
 
 def shared_resources(case: Case, pod: Json, asked: Collection[str]) -> set[str]:

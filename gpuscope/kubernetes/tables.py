@@ -17,6 +17,7 @@ from gpuscope.core.quantities import scale
 from gpuscope.core.resources import is_gpu
 from gpuscope.core.tables import CAPACITY, NODES, PODS, QUOTA_HISTORY, REQUESTS, TEXT, json_text
 from gpuscope.engine.case import Case, derived
+from gpuscope.engine.sharing import sharings
 from gpuscope.engine.state import Ints, Mask
 from gpuscope.engine.workloads import workload_kinds
 from gpuscope.kubernetes.cluster import Pods, cluster, pods
@@ -134,6 +135,8 @@ def capacity_table(case: Case) -> pd.DataFrame:
         if name in state.drivers:
             shown[:, column], known[:, column] = state.drivers[name].nodes, holdings(case).known
             offered[:, column] = state.allocatable(name)
+        elif any(name in sharing.own for sharing in sharings(case)):  # counted card by card, in `devices`
+            shown[:, column] = listed[:, column]
         elif by_devices := state.by_devices(name):  # the rows of their driver have them
             shown[:, column] &= ~by_devices.nodes | (by_devices.allocatable == 0)
     node, resource = rows = np.nonzero(shown)

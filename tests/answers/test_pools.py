@@ -2,9 +2,11 @@ import pandas as pd
 import pytest
 
 import gpuscope as gs
+from tests.support import dra_objects as dra
 from tests.support.build import GPU, node, pod
 
 PARTS = ["held", "usable", "stranded", "unavailable"]
+GKE = "cloud.google.com/gke-"
 A100 = {"nvidia.com/gpu.product": "NVIDIA-A100"}
 
 
@@ -175,3 +177,53 @@ def test_a_pod_keeps_the_gpus_that_the_plugin_no_longer_offers(offered, held, ex
 def test_who_holds_unoffered_gpus_is_unknown_without_the_pods():
     scope = gs.from_objects([offering("a", A100, {GPU: "0"}, {GPU: "8"})], complete=False)
     assert scope.pools[["held", "unavailable"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("labels", "slices"),
+    [
+        ({f"{GPU}.product": "NVIDIA-H200-MIG-1g.35gb"}, 32),
+        ({f"{GPU}.product": "NVIDIA-H200-MIG-1g.18gb"}, 56),
+        ({f"{GPU}.product": "NVIDIA-H100-NVL-MIG-1g.24gb"}, 32),
+        ({f"{GPU}.product": "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition-MIG-1g.24gb"}, 32),
+        ({f"{GPU}.product": "NVIDIA-X1-MIG-1g.70gb", "karpenter.k8s.aws/instance-gpu-count": "8"}, 32),
+        ({f"{GKE}accelerator": "nvidia-h100-80gb", f"{GKE}gpu-partition-size": "1g.20gb"}, 32),
+    ],
+)
+def test_slices_count_as_eight_cards_whatever_the_model_is_called(labels, slices):
+    assert parts(cluster(offering("a", labels, {GPU: str(slices)}))) == [0, 8, 0, 0]
+
+
+def test_the_slices_of_a_lost_card_are_unavailable():
+    labels = {f"{GPU}.count": "8", "nvidia.com/mig-1g.5gb.count": "56"}
+    assert parts(cluster(offering("a", labels, {"nvidia.com/mig-1g.5gb": "49"})))[3] == 1
+
+
+@pytest.mark.parametrize(
+    ("second_is_healthy", "slots", "counted", "expected"),
+    [
+        (True, 20, 2, [0, 2, 0, 0]),
+        (False, 10, 2, [0, 1, 0, 1]),
+        (True, 0, 2, [0, 0, 0, 2]),
+        (True, 20, 3, [0, 2, 0, 1]),
+    ],
+)
+def test_hamis_slots_are_not_cards(second_is_healthy, slots, counted, expected):
+    made = offering("a", {f"{GPU}.count": str(counted)}, {GPU: str(slots)}, {GPU: "20"})
+    cards = f"a,10,16000,100,T4,0,true:b,10,16000,100,T4,0,{str(second_is_healthy).lower()}:"
+    made["metadata"]["annotations"] = {"hami.io/node-nvidia-register": cards}
+    assert parts(cluster(made)) == expected
+
+
+def test_a_tainted_or_unpublished_dra_card_is_unavailable():
+    faulty = dra.device("gpu-6", taints=[{"key": "xid", "effect": "NoSchedule"}])
+    published = dra.resource_slice("a", [*dra.cards(6), faulty])
+    assert parts(cluster(offering("a", {f"{GPU}.count": "8"}, {}), published)) == [0, 6, 0, 2]
+
+
+def test_dra_slices_that_name_one_card_add_up_to_it():
+    slices = [dra.device(f"mig-{n}", kind="mig") for n in range(7)]
+    for each in slices:
+        each["attributes"] |= {"parentUUID": {"string": "GPU-1"}, "profile": {"string": "1g.5gb"}}
+    scope = cluster(offering("a", {}, {}), dra.resource_slice("a", [*slices, dra.device("gpu-1")]))
+    assert scope.pools["gpus"].tolist() == [2]

@@ -7,7 +7,7 @@ import pytest
 import gpuscope as gs
 from gpuscope.cli import main
 from tests.support.backlog import CLASSES, budget, ranked, running
-from tests.support.build import deployment, job, node, owned_by
+from tests.support.build import GPU, deployment, job, node, owned_by
 
 
 def scope_of(*objects):
@@ -90,6 +90,33 @@ def test_the_cheapest_node_is_passed_over_if_the_others_need_its_room():
         *(node(name, gpus) for name, gpus in sizes.items()), *pods, node("z", 1), ranked("pin", 1, on="z")
     )
     assert plan.defragment(2).nodes == ["b", "c"]
+
+
+def sharing_cards(made):
+    made["metadata"]["labels"] |= {
+        f"{GPU}.count": "2",
+        f"{GPU}.replicas": "4",
+        f"{GPU}.sharing-strategy": "mps",
+    }
+
+
+def being_deleted(made):
+    made["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+
+
+@pytest.mark.parametrize("spoil", [sharing_cards, being_deleted])
+def test_no_pod_moves_to_a_node_that_does_not_serve_it_as_well(spoil):
+    spoil(other := node("b"))
+    objects = [node("a"), other, *service("web", 2, "a", "a"), ranked("bare", 1, on="b")]
+    assert scope_of(*objects).defragment().nodes == []
+    plan = scope_of(*objects, node("c"), ranked("pin", 1, on="c")).defragment()
+    assert plan.moves["to"].tolist() == ["c", "c"]
+    assert "kubectl cordon b" in plan.command
+
+
+def test_a_node_that_has_lost_a_card_is_not_the_one_to_free():
+    lacking = node("a", 7, labels={f"{GPU}.count": "8"})
+    assert scope_of(lacking, node("b"), *service("web", 1, "a", "b", "b")).defragment().nodes == ["b"]
 
 
 def test_no_move_breaks_a_budget_or_restarts_a_job_unasked():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from gpuscope.engine.state import Ints, Mask
 from gpuscope.kubernetes.cluster import cluster, pods
 from gpuscope.kubernetes.dra.accounts import cards, claimed, resource_of
 from gpuscope.kubernetes.dra.claims import Option, backed_resources, pod_claims
-from gpuscope.kubernetes.dra.devices import devices, reach
+from gpuscope.kubernetes.dra.devices import Device, device_taints, devices, reach
 from gpuscope.kubernetes.dra.holdings import holdings
 
 
@@ -59,6 +61,30 @@ def devices_table(case: Case) -> pd.DataFrame:
         "basis": np.where(is_exact, "exact", "inferred"),
     }
     return DEVICES.from_columns(_cells(case, own.tolist()) | amounts)
+
+
+def card_states(case: Case) -> Iterator[tuple[str | None, str, float, bool]]:
+    """For each row of `devices_table`: its node, its name, its part of a card, and whether it is tainted."""
+    if not case.objects.of("ResourceSlice"):
+        return
+    every, shown, tainted = devices(case), _gpu_cards(case).tolist(), device_taints(case)
+    open_cards = {card for at, card in enumerate(every.card.tolist()) if at not in tainted}
+    parts = [_mig_part(every.all[at]) for at in shown]
+    in_all: Counter[object] = Counter()
+    for parent, size in parts:
+        in_all[parent] += size
+    cells = _cells(case, shown)
+    for at, node, name, (parent, size) in zip(shown, cells["node"], cells["device"], parts, strict=True):
+        yield node, name, size / in_all[parent], every.card[at] not in open_cards
+
+
+def _mig_part(device: Device) -> tuple[object, int]:
+    """A MIG slice that was made beforehand names its card. Its profile starts with its size."""
+    parent, profile = (device.attribute(name) for name in ("parentUUID", "profile"))
+    if device.counters or not parent:
+        return device.card, 1
+    size = re.search(r"([1-9])g\.", str(profile))
+    return (device.pool, str(parent)), int(size[1]) if size else 1
 
 
 def holders_table(case: Case) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from gpuscope.core.objects import Json, Obj
 from gpuscope.core.quantities import format_units
 from gpuscope.core.refs import Ref, Target
 from gpuscope.core.wording import listed
+from gpuscope.engine.sharing import sharing_marks
 from gpuscope.engine.state import Ints, Mask
 from gpuscope.engine.system import keys_of
 from gpuscope.kubernetes.cluster import ClusterUsage, Taint
@@ -271,7 +272,7 @@ def new_node(
     labels: Mapping[str, str | None] | None = None,
     without: Sequence[Taint] = (),
 ) -> Step:
-    """A ready node with the labels, taints, size and daemons of the one at that position."""
+    """A ready node with the labels, taints, size, cards and daemons of the one at that position."""
     record = cluster.nodes.records[like]
     amounts = {"pods": int(cluster.allocatable("pods")[like])} | record.listed | (sizes or {})
     allocatable = {r: format_units(r, units) for r, units in amounts.items()}
@@ -291,6 +292,11 @@ def new_node(
         "metadata": {
             "name": name,
             "labels": {key: value for key, value in marks.items() if value is not None},
+            **(
+                {"annotations": cards}
+                if (cards := sharing_marks(cluster.case, cluster.nodes.objects[like]))
+                else {}
+            ),
         },
         "spec": {"taints": taints},
         "status": status,

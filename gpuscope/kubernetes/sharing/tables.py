@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from gpuscope.core.tables import DEVICE_HOLDERS, DEVICES
+from gpuscope.core.tables import DEVICE_HOLDERS, DEVICES, TEXT
 from gpuscope.engine.case import Case
 from gpuscope.engine.devices import MEASURES, Card, Measure
 from gpuscope.engine.sharing import Sharing, every_card, sharings
@@ -47,6 +47,19 @@ def _devices(case: Case, sharing: Sharing) -> pd.DataFrame:
         natural = {name: sharing.units.natural(card, measure, amount) for name, amount in amounts.items()}
         rows.append({**cells, **natural, "basis": basis})
     return DEVICES.from_rows(rows)
+
+
+def card_states(case: Case) -> pd.DataFrame:
+    """For cards in `devices`: the `part` of a physical GPU that each is, and whether it `is_out`."""
+    rows, nodes = list(dra.card_states(case)), cluster(case).nodes
+    for sharing in sharings(case):
+        for card in every_card(sharing.shared_cards(case)):
+            listed = nodes.records[nodes.position[card.node]].listed
+            has_no_plugin = bool(sharing.node_marks) and listed.get(sharing.units.card_count) == 0
+            if has_no_plugin or not card.healthy:
+                rows.append((card.node, card.name, 1.0, True))
+    types = {"node": TEXT, "device": TEXT, "part": float, "is_out": bool}
+    return pd.DataFrame(rows, columns=list(types)).astype(types).drop_duplicates(["node", "device"])
 
 
 def device_holders(case: Case) -> pd.DataFrame:

@@ -29,12 +29,15 @@ GROUP = "karpenter.sh"
 _PROVIDERS_LABEL = (
     r"[^/]*(karpenter|kubernetes\.io|k8s\.|amazonaws\.com|azure\.com|google\.com|gke\.io)[^/]*/"
 )
-_OLD_LABELS = {
+#: Karpenter takes each for another name of the same label.
+_ALIASES = {
     "beta.kubernetes.io/arch": "kubernetes.io/arch",
     "beta.kubernetes.io/os": "kubernetes.io/os",
     "beta.kubernetes.io/instance-type": "node.kubernetes.io/instance-type",
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+    "topology.ebs.csi.aws.com/zone": "topology.kubernetes.io/zone",
+    "topology.disk.csi.azure.com/zone": "topology.kubernetes.io/zone",
 }
 
 
@@ -83,6 +86,22 @@ def ceilings(pool: Obj, asked: Mapping[str, float], *, like_the_others: bool = F
             yield Ceiling(pool, resource, limit, taken, step)
 
 
+def on_their_way(case: Case, pool: Obj, asked: Mapping[str, float]) -> Iterator[Obj]:
+    """The pool's NodeClaims that are large enough, and whose nodes are not ready for pods yet."""
+    for claim in case.objects.of("NodeClaim"):
+        size = quantities(claim.body, "status", "allocatable") or quantities(
+            claim.body, "spec", "resources", "requests"
+        )
+        is_starting = not (
+            condition(claim.body, "Initialized", status="True")
+            or condition(claim.body, "Launched", status="False")
+            or claim.get("metadata", "deletionTimestamp")
+        )
+        is_own = claim.get("metadata", "labels", f"{GROUP}/nodepool") == pool.name
+        if is_own and is_starting and all(size.get(name, 0) >= amount for name, amount in asked.items()):
+            yield claim
+
+
 def is_idle(pool: Obj) -> bool:
     """Karpenter adds no node for a pod from a pool that is static, not ready, or being deleted."""
     is_static = pool.get("spec", "replicas") is not None
@@ -125,8 +144,8 @@ def _compatible(
     """Whether each key keeps a value that meets all the rules on it, or `minValues` of them."""
     by_key: dict[str, list[Requirement]] = {}
     for part in (*offered, *wanted):
-        by_key.setdefault(_OLD_LABELS.get(part.key, part.key), []).append(part)
-    defined = {_OLD_LABELS.get(part.key, part.key) for part in offered}
+        by_key.setdefault(_ALIASES.get(part.key, part.key), []).append(part)
+    defined = {_ALIASES.get(part.key, part.key) for part in offered}
     for key, rules in by_key.items():
         values: set[str | None] = {None}
         if key in defined or re.match(_PROVIDERS_LABEL, key):

@@ -10,7 +10,7 @@ from gpuscope.engine.case import Case
 from gpuscope.kubernetes.fit import fit
 from gpuscope.kubernetes.podsets import PodSet
 from gpuscope.kubernetes.waiting import to_judge
-from gpuscope.systems.autoscaler.pools import ceilings, is_idle, may_serve, pools
+from gpuscope.systems.autoscaler.pools import ceilings, is_idle, may_serve, on_their_way, pools
 
 
 def pools_at_their_limits(case: Case) -> Iterator[Reason]:
@@ -31,6 +31,8 @@ def _judge(case: Case, pods: PodSet) -> Reason | None:
     if not limits or fit(case, pods.pod, partial=pods.partial).possible.any():
         return None
     first = limits[0]
+    # A pool's use counts the nodes that are still starting.
+    coming = [claim.name for pool in usable for claim in on_their_way(case, pool, focus.asked)]
     return Reason(
         "autoscaler-blocked",
         "pools-at-limits",
@@ -39,11 +41,12 @@ def _judge(case: Case, pods: PodSet) -> Reason | None:
         {"requested": float(first.step), "limit": float(first.limit), "used": float(first.used)},
         {
             "only_pool": None if all_are_full else first.pool.name,
+            "coming": Remark("autoscaler.claim-on-its-way", claims=coming) if coming else None,
             "first_limit": first.remark,
             "limits": list(ceilings(first.pool, focus.asked, like_the_others=True)),
         },
         remarks=[limit.remark for limit in limits[1:]],
-        severity="blocker" if all_are_full else "warning",
+        severity="blocker" if all_are_full and not coming else "warning",
         yields_to_reports=True,
         evidence=[item for limit in limits for item in limit.evidence],
         affected=pods.count,

@@ -11,14 +11,18 @@ import pandas as pd
 from gpuscope.core.objects import Json
 from gpuscope.core.tables import PHYSICAL_GPUS
 from gpuscope.engine.case import Case
+from gpuscope.engine.sharing import sharings
 from gpuscope.kubernetes.cluster import cluster
 from gpuscope.kubernetes.cluster.nodes import gpu_model, nodes
 from gpuscope.kubernetes.workloads.fields import number
-from gpuscope.systems.nvidia.offers import GPU, Offer, labelled_offer, offers
+from gpuscope.systems.nvidia.offers import GPU, Offer, cloud_count_labels, labelled_offer, offers
 
 #: A MIG profile starts with the number of compute slices that it takes, as in `3g.20gb`.
 _PROFILE = re.compile(r"\b(\d)g\.(\d+)gb")
 _CARD_MEMORY = re.compile(r"-(\d+)GB")
+#: In GB, for models whose names leave it out.
+_MEMORY_OF = {"H100-NVL": 94, "H100": 80, "GH200": 96, "H200": 141, "B200": 180, "RTX-PRO-6000": 96}
+_FOUR_SLICES = re.compile(r"A30|RTX-PRO-6000")
 
 
 def physical_gpus(case: Case) -> pd.DataFrame:
@@ -30,14 +34,18 @@ def _rows(case: Case) -> Iterator[Json]:
         case.objects.of(kind) for kind in ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate")
     )
     may_offer_unseen = uses_dra and not case.facts.covers("ResourceSlice")
+    # These advertise slots, and register their cards apart.
+    registered = {
+        name for each in sharings(case) if each.node_marks for name, own in each.cards(case).items() if own
+    }
     for node, record in nodes(case).by_object.items():
-        own = offers(case)[node.name]
+        own = [] if node.name in registered else offers(case)[node.name]
         whole = [offer for offer in own if not offer.mig]
         for offer in whole:
             # A card that the plugin never registered is in no capacity, and only its label counts it.
             labelled = (offer.labelled or 0) * offer.replicas if len(own) == 1 else 0
             yield _row(case, offer._replace(capacity=max(_total(offer), labelled)), 1 / offer.replicas)
-        if slices := [offer for offer in own if offer.mig]:
+        if slices := [_with_lost_slices(offer) for offer in own if offer.mig]:
             yield from _mig_rows(case, record.labels, slices, whole)
         offers_none = not own and record.whole_list and not may_offer_unseen
         if offers_none and (promised := labelled_offer(case, node, record)).labelled:
@@ -47,6 +55,11 @@ def _rows(case: Case) -> Iterator[Json]:
 
 def _total(offer: Offer) -> int:
     return max(offer.capacity or 0, offer.allocatable)
+
+
+def _with_lost_slices(offer: Offer) -> Offer:
+    labelled = (offer.labelled or 0) * offer.replicas if offer.counts_slices else 0
+    return offer._replace(capacity=max(_total(offer), labelled))
 
 
 def _row(case: Case, offer: Offer, gpus_each: float) -> Json:
@@ -71,14 +84,19 @@ def _mig_rows(case: Case, labels: Json, slices: Sequence[Offer], whole: Sequence
     """The cards are shared out among their slices, by the compute that each has."""
     sizes = [_compute_slices(offer, labels) / offer.replicas for offer in slices]
     compute = sum(size * _total(offer) for size, offer in zip(sizes, slices, strict=True))
-    per_card = 4 if "A30" in (gpu_model(case, labels) or "") else 7
+    model = (gpu_model(case, labels) or "").upper().partition("-MIG-")[0]
+    per_card = 4 if _FOUR_SLICES.search(model) else 7
     # Slices need not fill a card: two of `3g` leave one part of seven unused.
-    by_profile = (_total(each) / each.replicas / _most_on_a_card(each, labels, per_card) for each in slices)
+    by_profile = (
+        _total(each) / each.replicas / _most_on_a_card(each, labels, model, per_card) for each in slices
+    )
     cards = math.ceil(round(max(compute / per_card, *by_profile), 6))
-    # Under the `mixed` strategy the label counts cards. Under `single` it counts slices.
+    counts = cloud_count_labels(case)
+    # Under the `mixed` strategy NVIDIA's label counts cards. Under `single` it counts slices.
     if all(offer.resource != GPU for offer in slices):
-        whole_cards = sum(_total(offer) // offer.replicas for offer in whole)
-        cards = max(cards, number(labels, f"{GPU}.count") - whole_cards)
+        counts = [*counts, f"{GPU}.count"]
+    whole_cards = sum(_total(offer) // offer.replicas for offer in whole)
+    cards = max(cards, *(number(labels, key) - whole_cards for key in counts))
     for size, offer in zip(sizes, slices, strict=True):
         yield _row(case, offer, size * cards / compute)
 
@@ -93,9 +111,10 @@ def _compute_slices(offer: Offer, labels: Json) -> int:
     return max(int(found[1]), 1) if (found := _profile(offer, labels)) else 1
 
 
-def _most_on_a_card(offer: Offer, labels: Json, per_card: int) -> int:
+def _most_on_a_card(offer: Offer, labels: Json, model: str, per_card: int) -> int:
     most = per_card // _compute_slices(offer, labels)
-    profile, memory = _profile(offer, labels), _CARD_MEMORY.search(str(labels.get(f"{GPU}.product")))
-    if profile and memory:
-        most = min(most, round(int(memory[1]) / max(int(profile[2]), 1)))
+    named = _CARD_MEMORY.search(model)
+    memory = int(named[1]) if named else next((gb for name, gb in _MEMORY_OF.items() if name in model), None)
+    if memory and (profile := _profile(offer, labels)):
+        most = min(most, round(memory / max(int(profile[2]), 1)))
     return max(most, 1)

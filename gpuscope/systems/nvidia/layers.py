@@ -11,9 +11,8 @@ from gpuscope.core.refs import Evidence
 from gpuscope.core.resources import is_extended
 from gpuscope.engine.case import Case, derived
 from gpuscope.engine.devices import SEEN_GPUS
-from gpuscope.engine.sharing import sharings
+from gpuscope.engine.sharing import sharing_marks
 from gpuscope.kubernetes.cluster.nodes import NodeRecord, nodes
-from gpuscope.kubernetes.sharing.holders import annotations_of
 from gpuscope.systems.nvidia.offers import GPU, Offer, labelled_offer, offers
 
 #: Labels that say that a node has NVIDIA cards, without a count.
@@ -49,7 +48,7 @@ def _mismatches(case: Case, listings: dict[str, _Listing]) -> Iterator[Reason]:
                 yield _unhealthy(offer, offer.capacity)
         for offer in own:
             reason = _miscounted(offer, listing, is_only_offer=len(own) == 1)
-            if reason and not _advertises_slots(case, node):
+            if reason and not sharing_marks(case, node):
                 yield reason
         shows_offers = every.offer_known(GPU)[every.position[node.name]]
         if not own and shows_offers and node.name not in by_dra:
@@ -95,19 +94,13 @@ def _unhealthy(offer: Offer, capacity: int) -> Reason:
     )
 
 
-def _advertises_slots(case: Case, node: Obj) -> bool:
-    marks = tuple(mark for sharing in sharings(case) for mark in sharing.node_marks)
-    return any(key.startswith(marks) for key in annotations_of(node.body))
-
-
 def _miscounted(offer: Offer, listing: _Listing | None, *, is_only_offer: bool) -> Reason | None:
     # With MIG, or with some cards shared and some not, a count of cards is no count of this resource.
     counts_cards = is_only_offer and not offer.mig
-    counts_slices = offer.mig and offer.label == f"{offer.resource.removesuffix('.shared')}.count"
     if listing and counts_cards and not listing.mig_devices and offer.resource.startswith(GPU):
         cards, quoted = listing.gpus, listing.evidence
         witness = Remark("nvidia.smi-counts", count=cards)
-    elif offer.label and offer.labelled and (counts_cards or counts_slices):
+    elif offer.label and offer.labelled and (counts_cards or offer.counts_slices):
         cards, quoted = offer.labelled, None
         witness = Remark("nvidia.label-counts", label=offer.label, count=cards)
     else:

@@ -41,6 +41,11 @@ class Offer(NamedTuple):
     strategy: str
     mig: bool
 
+    @property
+    def counts_slices(self) -> bool:
+        """Whether `labelled` is a number of MIG slices."""
+        return self.mig and self.label == f"{self.resource.removesuffix('.shared')}.count"
+
 
 class _Status(msgspec.Struct):
     capacity: Any = None
@@ -58,7 +63,7 @@ def _capacity(node: Obj) -> Amounts:
 
 
 @derived()
-def _cloud_count_labels(case: Case) -> list[str]:
+def cloud_count_labels(case: Case) -> list[str]:
     return [*keys_of(case.systems).gpu_count, _EKS_COUNT]
 
 
@@ -66,7 +71,7 @@ def _offer(
     case: Case, node: Obj, labels: Json, resource: str, allocatable: int, capacity: int | None
 ) -> Offer:
     base = resource.removesuffix(".shared")
-    cloud = _cloud_count_labels(case) if base == GPU else ()
+    cloud = cloud_count_labels(case) if base == GPU else ()
     label = next((key for key in (f"{base}.count", *cloud) if key in labels), None)
     labelled = number(labels, label) if label else None
     replicas = number(labels, f"{base}.replicas") or number(labels, f"{_GKE}max-shared-clients-per-gpu")

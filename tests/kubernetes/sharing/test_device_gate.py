@@ -404,3 +404,15 @@ def test_containers_that_fit_only_with_foresight_are_unknown(sizes, outcome):
         for n, size in enumerate(sizes)
     ]
     assert scope(hami_node(), *HALF_FULL, new).waiting["outcome"].tolist() == [outcome]
+
+
+def test_an_added_node_has_the_cards_of_the_one_that_it_is_like():
+    full = scope(hami_node(cards=1), holder("a", "n1-0", 16000), asking({GPU: 1, MEMORY: 8000}))
+    assert (full.explain().verdict, full.what_if(add_nodes={"n1": 1}).explain().verdict) == (
+        "blocked",
+        "clear",
+    )
+
+
+def test_capacity_leaves_what_is_counted_by_card_to_the_devices():
+    assert MEMORY not in set(scope(hami_node(), holder("a", "n1-0", 16000)).capacity["resource"])
