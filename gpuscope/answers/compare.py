@@ -10,6 +10,7 @@ import pandas as pd
 from gpuscope.changes.drain_plan import Move, drain_plan, drain_summary, moves_table
 from gpuscope.changes.forecast import preemption_remarks, sure_preemption
 from gpuscope.changes.line import FOR_ROOM
+from gpuscope.changes.trial import BLIND_SPOTS
 from gpuscope.changes.turns import Turns, take_turns
 from gpuscope.core.objects import Json, Obj
 from gpuscope.core.refs import Ref
@@ -40,6 +41,9 @@ class Changes:
         diagnoses = (diagnose(self._before), diagnose(self._after))
         subjects = {found.subject for diagnosis in diagnoses for found in diagnosis.blockers}
         subjects |= {check.subject for diagnosis in diagnoses for check in diagnosis.checks if check.subject}
+        # The model cannot show that a change lifts a cause which it does not see.
+        blind = BLIND_SPOTS if self._after.facts.hypothetical else ()
+        unseen = {found.subject for found in diagnoses[0].findings if found.code in blind}
         rows = []
         for subject in sorted(subjects, key=str):
             row: Json = subject._asdict()
@@ -47,6 +51,8 @@ class Changes:
                 row[side], row[f"causes_{side}"] = _state(case, subject)
             if subject in self._preempting:
                 row["after"], row["causes_after"] = "clear", None
+            if (row["before"], row["after"]) == ("blocked", "clear") and subject in unseen:
+                row["after"] = "undetermined"
             rows.append(row)
         return _JOBS.from_rows(rows)
 

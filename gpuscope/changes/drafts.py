@@ -36,7 +36,7 @@ from gpuscope.kubernetes.submission.review import review
 from gpuscope.store.opening import Versions, open_pieces
 from gpuscope.systems.registry import systems
 
-_IS_A_DUMP = "It lists nodes, and was read as manifests. Give a dump with --against (in Python, against=)."
+_IS_A_DUMP = "It lists nodes, so it is no manifest. Give a dump with --against (in Python, against=)."
 
 
 class Drafts:
@@ -65,7 +65,7 @@ class Drafts:
         if not (len(facts.objects) or self._holds_data):
             raise InputError("The input holds no manifest.", facts.notes)
         if cluster is None and (nodes := facts.objects.of("Node")):
-            facts = replace(facts, notes=(*facts.notes, Note(_IS_A_DUMP, nodes[0].source)))
+            raise InputError(str(Note(_IS_A_DUMP, nodes[0].source)))
         store = ObjectStore.from_objects(map(self._submitted, facts.objects), facts.objects.superseded)
         self.case = Case(replace(facts, objects=store, listed=frozenset(), testimony={}), systems())
 

@@ -18,6 +18,7 @@ from gpuscope.engine.case import Case
 from gpuscope.engine.workloads import workload_kinds
 from gpuscope.inputs.read import Source
 from gpuscope.kubernetes.workloads.fields import mapping
+from gpuscope.kubernetes.workloads.owners import owners
 from gpuscope.store.opening import open_objects, open_sources, open_text
 
 Manifest = Source | Json | Iterable[Source] | Iterable[Json]
@@ -102,7 +103,8 @@ def as_submitted(case: Case, obj: Obj, namespace: str) -> Obj:
 def with_manifest(case: Case, manifest: Case, afresh: Collection[Obj] = ()) -> Case:
     """As `kubectl apply` would: an object of the same name is updated, and keeps its identity and status.
 
-    A pod, or one of `afresh`, takes the place of its namesake and of all that this owns.
+    A pod, or one of `afresh`, takes the place of its namesake and of all that this owns. So does
+    a workload that the case shows only by its pods.
     """
     steps, added, applied = [], [], []
     for new in manifest.objects:
@@ -113,6 +115,9 @@ def with_manifest(case: Case, manifest: Case, afresh: Collection[Obj] = ()) -> C
         else:
             if old:
                 steps.append(Step("delete", old.target))
+            elif new.kind != "Pod" and (new.group, new.kind) in submitted_kinds(case):
+                owned = filter(None, map(case.objects.get, owners(case).owned(new.ref)))
+                steps += [Step("delete", obj.target) for obj in owned]
             added.append(new)
     changed = apply_steps(case, steps)
     objects = changed.objects.changed(added=added)

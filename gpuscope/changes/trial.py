@@ -40,7 +40,7 @@ from gpuscope.kubernetes.workloads.pod_metadata import PodMetadata
 from gpuscope.kubernetes.workloads.roles import Role
 
 #: The scheduler sees something that the model does not.
-_BLIND_SPOTS = ("model-disagrees", "other-refusal")
+BLIND_SPOTS = ("model-disagrees", "other-refusal")
 _CONSEQUENCES = ("gang-unsatisfied", "evicted", "preempted")
 
 
@@ -84,7 +84,7 @@ class Trials:
         """Whether the model sees every cause, and the work that might take a new node first."""
         real, state = diagnose_job(self.case, self.job), cluster(self.case)
         unseen = (found for found in real.blockers if not is_modelled(found, self.before))
-        if any(unseen) or any(found.code in _BLIND_SPOTS for found in real.findings):
+        if any(unseen) or any(found.code in BLIND_SPOTS for found in real.findings):
             return False
         has_pods = any(not pods.related.isdisjoint(self.job) for pods in waiting(self.case))
         return not (has_pods and len(state.nodes)) or bool(state.usage_known.any())

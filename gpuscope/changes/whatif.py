@@ -10,11 +10,12 @@ import pandas as pd
 
 from gpuscope.changes.resource_names import check_demanded, check_requested
 from gpuscope.changes.steps import apply_steps, unbound
-from gpuscope.core.errors import InputError
+from gpuscope.core.errors import InputError, Note
 from gpuscope.core.findings import Finding
 from gpuscope.core.fixes import Step, set_fields
 from gpuscope.core.objects import Obj
 from gpuscope.core.quantities import to_natural
+from gpuscope.core.records import replace
 from gpuscope.core.resources import is_extended
 from gpuscope.core.tables import QUOTAS
 from gpuscope.core.wording import listed
@@ -245,12 +246,23 @@ def drain(case: Case, name: str) -> Case:
     if own := _owner_outside_kubernetes(case, name):
         return apply_steps(case, own.remove_node(name))
     case = set_cordon(case, name, True)
+    if doubt := _pods_left_out(case):
+        case = Case(replace(case.facts, notes=(*case.facts.notes, Note(doubt))), case.systems, case)
     state = cluster(case)
     here = state.pods_on(state.nodes.position[object_named(case, name, "Node").name]).tolist()
     owned = ((state.pods.objects[pod], state.pods.owner_of(pod)) for pod in here)
     return apply_steps(
         case, [unbound(pod) for pod, owner in owned if not owner or owner.kind not in ("DaemonSet", "Node")]
     )
+
+
+def _pods_left_out(case: Case) -> str | None:
+    if not case.facts.covers("Pod"):
+        return "The input does not list every namespace's pods, so the drain may take off more than these."
+    namespaces = {pod.namespace for pod in case.objects.of("Pod")}
+    if len(namespaces) == 1 and not case.facts.whole_cluster:
+        return f"The input has pods of namespace {namespaces.pop()} only. A drain takes off others' pods too."
+    return None
 
 
 def remove(case: Case, name: str) -> Case:

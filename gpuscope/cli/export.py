@@ -83,6 +83,10 @@ def _write(arguments: argparse.Namespace, write: Callable[[Scope, Path], Path]) 
     out: Path = arguments.out.expanduser()
     if out.is_file() and any(path.exists() and out.samefile(path) for path in map(Path, arguments.paths)):
         raise InputError(f"{out} is one of the inputs, and would be overwritten. Give --out another file.")
+    if word := options.take_job(arguments):
+        raise InputError(
+            f"{word} is no file. This command takes no job's name; -n narrows it to a namespace."
+        )
     scope, done = options.open_scope(arguments), []
     if out == _STANDARD_OUTPUT:
         import tempfile

@@ -18,6 +18,7 @@ from gpuscope.core.objects import Json
 from gpuscope.core.quantities import format_number
 from gpuscope.core.refs import Ref
 from gpuscope.core.wording import counted, listed
+from gpuscope.diagnosis.by_name import running_check
 from gpuscope.diagnosis.jobs import is_named
 from gpuscope.diagnosis.names import suggestion
 from gpuscope.views.markdown import table_block
@@ -150,9 +151,12 @@ def _what_if(arguments: argparse.Namespace) -> int:
     return options.OK if is_harmless else options.BLOCKED
 
 
-def _rows_of(waiting: pd.DataFrame, job: str) -> pd.DataFrame:
+def _rows_of(scope: Scope, job: str) -> pd.DataFrame:
+    waiting = scope.waiting
     refs = waiting[["kind", "namespace", "job"]].fillna("").to_numpy().tolist()
     own = waiting.loc[[is_named(Ref(kind, namespace or None, name), job) for kind, namespace, name in refs]]
+    if own.empty and (running := running_check(scope._case, job)):
+        raise InputError(running.reason)
     if own.empty:
         raise InputError(
             f"{job} is no file, and no job that is seen to wait.{suggestion(job, waiting['job'].dropna())}"
@@ -161,7 +165,7 @@ def _rows_of(waiting: pd.DataFrame, job: str) -> pd.DataFrame:
 
 
 def _outcome(scope: Scope, job: str | None, *, is_changed: bool) -> tuple[Json, bool]:
-    waiting = _rows_of(scope.waiting, job) if job else scope.waiting
+    waiting = _rows_of(scope, job) if job else scope.waiting
     if not is_changed:
         counts = waiting["outcome"].value_counts()
         told = [

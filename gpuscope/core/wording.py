@@ -75,6 +75,16 @@ def kubectl(*arguments: str, namespace: str | None = None) -> str:
 
 def dump_command(*more_resources: str) -> str:
     """Lists what placement and its fixes depend on, in every namespace."""
-    resources = ("nodes", "pods", "events", "resourcequotas", "limitranges", "pdb", *more_resources)
-    command = kubectl("get", ",".join((*resources, *DRA_RESOURCES)), "-A", "-o", "yaml")
+    workloads = ("deployments", "replicasets", "statefulsets", "jobs")
+    resources = (
+        "nodes",
+        "pods",
+        "events",
+        *workloads,
+        "resourcequotas",
+        "limitranges",
+        "pdb",
+        *more_resources,
+    )
+    command = kubectl("get", ",".join(dict.fromkeys((*resources, *DRA_RESOURCES))), "-A", "-o", "yaml")
     return f"{command}  # before Kubernetes 1.34, drop the last four kinds"

@@ -25,6 +25,7 @@ from gpuscope.diagnosis.quota_gate import quota_gate
 from gpuscope.diagnosis.ranking import rank
 from gpuscope.diagnosis.reconcile import reconcile
 from gpuscope.diagnosis.reported import reported_reasons, with_reported_anywhere
+from gpuscope.diagnosis.unlisted_workloads import unlisted_workloads
 from gpuscope.diagnosis.unread import unread_checks
 from gpuscope.diagnosis.wording import word
 from gpuscope.engine.case import Case, derived
@@ -122,6 +123,7 @@ def diagnose(case: Case) -> Diagnosis:
     found = _guarded(case, "The rule for plain messages", partial(with_reported_anywhere, case, found))
     found += _guarded(case, "The quota gate", partial(quota_gate, case))
     found += _guarded(case, "The rule for what is unread", partial(unread_checks, case, found))
+    found += _guarded(case, "The rule for unlisted workloads", partial(unlisted_workloads, case))
     found = _guarded(case, "Reconciling", partial(reconcile, found, accounts))
     found += _guarded(case, "The rule for complaints", partial(unexplained_complaints, case, found))
     found = _guarded(case, "The rule for causes behind", partial(with_causes_behind, case, found))

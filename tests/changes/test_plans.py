@@ -107,10 +107,10 @@ def being_deleted(made):
 @pytest.mark.parametrize("spoil", [sharing_cards, being_deleted])
 def test_no_pod_moves_to_a_node_that_does_not_serve_it_as_well(spoil):
     spoil(other := node("b"))
-    objects = [node("a"), other, *service("web", 2, "a", "a"), ranked("bare", 1, on="b")]
+    objects = [node("a"), other, *service("web", 2, "a", "b"), ranked("bare", 1, on="b")]
     assert scope_of(*objects).defragment().nodes == []
     plan = scope_of(*objects, node("c"), ranked("pin", 1, on="c")).defragment()
-    assert plan.moves["to"].tolist() == ["c", "c"]
+    assert plan.moves["to"].tolist() == ["c"]
     assert "kubectl cordon b" in plan.command
 
 

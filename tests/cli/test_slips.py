@@ -54,7 +54,8 @@ def test_a_check_does_not_pass_manifests_that_it_could_not_read(healthy, unreada
         (["explain", "runs"], 0, "CLEAR: runs has 1 pod"),
         (["explain", "logs"], 2, "gpuscope: There is no file logs. The input has nothing named logs."),
         (["explain", "--job", "rusn"], 0, "UNDETERMINED: The input has nothing named rusn."),
-        (["what-if", "runs"], 2, "gpuscope: runs is no file, and no job that is seen to wait."),
+        (["what-if", "runs"], 2, "gpuscope: runs has 1 pod, and none waits for a node."),
+        (["what-if", "rusn"], 2, "gpuscope: rusn is no file, and no job that is seen to wait."),
         (["report", "--out", "incident.pdf"], 2, "gpuscope: A report is HTML or Markdown"),
     ],
 )
@@ -70,8 +71,13 @@ def test_what_if_lists_one_job(capsys):
 
 
 def test_a_dump_among_the_manifests_is_pointed_out(healthy, capsys):
-    main(["check", str(healthy)])
-    assert "--against" in capsys.readouterr().out
+    assert main(["check", str(healthy)]) == 2
+    assert "--against" in capsys.readouterr().err
+
+
+def test_a_report_does_not_take_a_jobs_name_for_a_lost_file(healthy, tmp_path, capsys):
+    assert main(["report", str(healthy), "runs", "--out", str(tmp_path / "out.html")]) == 2
+    assert "takes no job's name" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", ["snapshot", "report"])

@@ -74,3 +74,12 @@ a,Warning,FailedScheduling,0/3 nodes are available: 3 Insufficient nvidia.com/gp
 b,Normal,Scheduled,Successfully assigned ml/b to n1
 """
     assert [(f.subject.name, f.code) for f in gs.parse(text).explain()] == [("a", "insufficient-resource")]
+
+
+def test_a_sheet_without_types_does_not_take_good_news_for_a_complaint():
+    sheet = (
+        "time,namespace,pod,reason,message\n"
+        "2026-12-30T09:45:00Z,ml,train-0,Scheduled,Successfully assigned ml/train-0 to gpu-1\n"
+        "2026-12-30T09:45:10Z,ml,train-0,Started,Started container main\n"
+    )
+    assert "other-refusal" not in [found.code for found in gs.parse(sheet).explain("train-0")]

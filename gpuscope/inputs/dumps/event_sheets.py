@@ -34,6 +34,15 @@ _COLUMNS = {
     "last": ["last(?:timestamp|seen)|serieslastobservedtime", "time(?:stamp|generated)?|date", "eventtime"],
 }
 _NEEDED = {"reason", "message", "name"}
+#: For a sheet without `type`: the reasons of Kubernetes' and batch schedulers' usual Normal events.
+_NORMAL_REASONS = frozenset({
+    "Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing", "Preempted", "AddedInterface",
+    "SuccessfulCreate", "SuccessfulDelete", "ScalingReplicaSet", "Completed", "Suspended", "Resumed",
+    "SawCompletedJob", "SuccessfulAttachVolume", "Provisioning", "ProvisioningSucceeded",
+    "ExternalProvisioning", "WaitForFirstConsumer", "TriggeredScaleUp", "Nominated", "Launched",
+    "CreatedWorkload", "UpdatedWorkload", "DeletedWorkload", "FinishedWorkload", "QuotaReserved", "Admitted",
+    "Stopped", "Bound", "Binding", "BindingSucceed", "FilteringSucceed",
+})  # fmt: skip
 #: A title or a `sep=` line may stand above the header.
 _LINES_ABOVE = 3
 #: So many rows are tried, since the first may be empty or hold units.
@@ -102,7 +111,8 @@ def event_of_cells(
         "kind": "Event",
         "metadata": {"name": f"{name}.{identity}", "namespace": namespace, "uid": identity},
         "involvedObject": about,
-        **{field: cells[field] or None for field in ("type", "reason", "message")},
+        "type": cells["type"] or ("Normal" if cells["reason"] in _NORMAL_REASONS else None),
+        **{field: cells[field] or None for field in ("reason", "message")},
         "count": int(cells["count"]) if re.fullmatch(r"[0-9]{1,9}", cells["count"]) else 1,
         "reportingComponent": cells["reporter"] or None,
         "firstTimestamp": first or last,

@@ -34,8 +34,8 @@ from gpuscope.kubernetes.history.verdicts import logged_verdicts
 #: Counted in a queue where the size of some admitted job is not known.
 _JOBS = "workloads"
 _AT_LEAST = (
-    "Where quota_history sums admissions, `allocated` is a lower bound: "
-    "what jobs held that were admitted before the input begins is unknown."
+    "The use of a queue is summed from its admissions, and is a lower bound: "
+    "it leaves out jobs that were admitted before the input begins."
 )
 STEP_COLUMNS = ["queue", "resource", "job", "units", "at", "source", "line"]
 Step = tuple[Any, ...]

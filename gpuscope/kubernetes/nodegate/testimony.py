@@ -180,9 +180,12 @@ class Testimony(Tally):
         code, meaning = self._small_or_full()
         requested = self._focus.asked.get(resources[0]) if resources else None
         is_open = meaning and meaning.key in ("lack.full-small-or-absent", "lack.behind-gpu-taint")
+        on_all = [each for each in self.lacking if node_count(each).refused in (0, None, self._counted_short)]
+        on_some = [each for each in self.lacking if on_all and self._counted_short and each not in on_all]
         fields = {
             "which": self._short_share(),
-            "lacks": list(map(self._lack, self.lacking)),
+            "lacks": [self._lack(each) for each in self.lacking if each not in on_some],
+            "fewer": [self._lack(each, "lack.also") for each in on_some],
             "meaning": meaning,
             "nodes_in_doubt": self.count(self.lacking[:1]) if is_open else 0,
             "room_behind": [] if self._checks_room_first else list(filter(self._had_room, self.filters)),
@@ -222,7 +225,7 @@ class Testimony(Tally):
             key = "lack.one-remains" if count == 1 else "lack.some-remain"
         return Remark(key, count=count, total=self.total)
 
-    def _lack(self, clause: Reason) -> Remark:
+    def _lack(self, clause: Reason, phrase: str = "lack.item") -> Remark:
         resource, count = clause.resource, node_count(clause).refused
         what: Remark | str
         if resource is None:
@@ -233,7 +236,7 @@ class Testimony(Tally):
         else:
             asked = self._focus.asked.get(resource)
             what = amount_of(resource, asked) if asked else resource
-        return Remark("lack.item", what=what, count=count if count and count != self._counted_short else None)
+        return Remark(phrase, what=what, count=count if count and count != self._counted_short else None)
 
     def _shown_by_nodes(self) -> Reason | None:
         """The shortage on the input's nodes, if those are as many as the message found short of room."""
