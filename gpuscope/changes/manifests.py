@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from gpuscope.changes.old_pods import surely_differs
 from gpuscope.changes.steps import apply_steps
 from gpuscope.core.fixes import Step, set_fields
 from gpuscope.core.objects import Json, Obj, ObjectStore
@@ -104,7 +105,7 @@ def with_manifest(case: Case, manifest: Case, afresh: Collection[Obj] = ()) -> C
     """As `kubectl apply` would: an object of the same name is updated, and keeps its identity and status.
 
     A pod, or one of `afresh`, takes the place of its namesake and of all that this owns. So does
-    a workload that the case shows only by its pods.
+    a workload with a new template that the case shows only by its pods.
     """
     steps, added, applied = [], [], []
     for new in manifest.objects:
@@ -115,7 +116,7 @@ def with_manifest(case: Case, manifest: Case, afresh: Collection[Obj] = ()) -> C
         else:
             if old:
                 steps.append(Step("delete", old.target))
-            elif new.kind != "Pod" and (new.group, new.kind) in submitted_kinds(case):
+            elif new.kind != "Pod" and (new in afresh or _replaces_its_pods(case, new)):
                 owned = filter(None, map(case.objects.get, owners(case).owned(new.ref)))
                 steps += [Step("delete", obj.target) for obj in owned]
             added.append(new)
@@ -125,6 +126,12 @@ def with_manifest(case: Case, manifest: Case, afresh: Collection[Obj] = ()) -> C
     objects = ObjectStore(objects.by_kind, [*objects.superseded, *applied])
     notes = (*case.facts.notes, *manifest.facts.notes)
     return Case(replace(changed.facts, objects=objects, notes=notes), case.systems, before=changed)
+
+
+def _replaces_its_pods(case: Case, new: Obj) -> bool:
+    template = {"spec": mapping(new.body, "spec", "template", "spec")}
+    pods = owners(case).pods(new.ref) if new.group == "apps" else ()
+    return any(surely_differs(template, pod.obj.body) for pod in pods)
 
 
 def _update(old: Obj, new: Obj) -> Step:

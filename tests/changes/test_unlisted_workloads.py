@@ -29,6 +29,11 @@ def test_a_new_template_is_judged_though_only_the_old_pods_are_listed(gpus, outc
     assert bool(scope.what_if(apply=deployment).changes.blocked) == (gpus == 16)
 
 
+def test_an_unchanged_template_leaves_the_pods_where_they_are():
+    deployment, scope = without_workloads("healthy")
+    assert scope.what_if(apply=deployment).changes.capacity.empty
+
+
 def test_a_higher_quota_is_not_said_to_free_a_workload_of_unknown_size():
     _, scope = without_workloads("quota-exceeded")
     after = scope.what_if(quota={"gpu-quota": {GPU: 12}})
