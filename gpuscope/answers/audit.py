@@ -71,8 +71,8 @@ def _audit(case: Case) -> Diagnosis:
 def _of_one_system(case: Case, policy: QuotaPolicy, setup: QuotaSetup) -> Iterator[Conclusion]:
     quotas = policy.tree(case).quotas
     yield GateCheck("queue", "passed", None, "Its quotas were audited.")
-    for reference in setup.references:
-        yield from names.dangling(case, reference)
+    dangling = [found for reference in setup.references for found in names.dangling(case, reference)]
+    yield from dangling
     yield from setup.faults
     yield from _not_applied(case, [quota.source for quota in quotas if quota.source])
     sources = (*(quota.source for quota in quotas), *(each.source for each in setup.references))
@@ -98,7 +98,8 @@ def _of_one_system(case: Case, policy: QuotaPolicy, setup: QuotaSetup) -> Iterat
     spelt_right = [each for each in setup.allotments if not gpu_meant(case, each.resource)]
     yield from amounts.beyond_the_hardware(case, spelt_right, severity)
     kinds = {(quota.source.kind, quota.source.group) for quota in quotas if quota.source}
-    if not policy.namespaced and kinds and all(case.facts.covers(kind, group=group) for kind, group in kinds):
+    are_all_seen = kinds and all(case.facts.covers(kind, group=group) for kind, group in kinds)
+    if are_all_seen and not policy.namespaced and not any(isinstance(each, GateCheck) for each in dangling):
         yield from amounts.out_of_use(case, setup)
 
 

@@ -38,6 +38,8 @@ from gpuscope.kubernetes.workloads.owners import group_keys, owners
 
 #: The Job that is tried.
 _NAME = "hypothetical-job"
+_CANNOT_TELL = "The input cannot tell what fits."
+_BEFORE_THE_NODES = ("admission", "queue", "gang")
 _NOT_COPIED = ("nodeName", "schedulingGates", "schedulingGroup", "workloadRef")
 #: Above any amount of a resource that a sharing scheduler counts itself, such as MiB of GPU memory.
 _PLENTY = 2**24
@@ -52,7 +54,19 @@ def how_many_fit(case: Case, pod: str | Json) -> int:
     fit = PodSetFit(*copies.submitted(1)).fit
     on_nodes = min(count_copies(fit), _room_in_racks(case, copies.pods, fit))
     count = _largest(lambda count: not copies.judged(copies.submitted(count)[0]).blockers, on_nodes)
+    if count:
+        _check_refusals_are_seen(case, copies.pods, copies.judged(copies.submitted(count)[0]))
     return count or _none(copies.judged(copies.submitted(1)[0]), copies.pods.subject.name)
+
+
+def _check_refusals_are_seen(case: Case, pods: PodSet, copies: Diagnosis) -> None:
+    """A quota or a queue that the input lacks is left out of the count, unless it refuses the job now."""
+    doubts = [check for check in copies.unknowns if check.gate in _BEFORE_THE_NODES]
+    if doubts and not case.facts.hypothetical:
+        blockers = diagnose_job(case.about(pods.related), pods.related).blockers
+        is_refused = any(found.basis != "computed" and found.gate in _BEFORE_THE_NODES for found in blockers)
+        if is_refused or (pods.suspended and pods.queue and not pods.editable.proposal):
+            raise InputError(f"{_CANNOT_TELL} {doubts[0].reason.replace(_NAME, pods.subject.name)}")
 
 
 def _subject(case: Case, pods: PodSet) -> Ref:
@@ -101,6 +115,7 @@ def largest_that_fits(case: Case, pod: str | Json, resource: str | None) -> floa
         raise InputError(f"The input does not show the cards that limit {asked}.")
     if not units:
         return _none(judged(1), pods.subject.name)
+    _check_refusals_are_seen(case, pods, judged(units))
     return 0.0 if judged(units).blockers else to_natural(asked, units)
 
 
@@ -124,7 +139,7 @@ def _none(smallest: Diagnosis, name: str | None) -> int:
     if smallest.verdict == "undetermined" and not may_wait:
         doubts = sorted(smallest.unknowns, key=lambda check: check.gate != "node")
         reasons = [check.reason.replace(_NAME, name or "the job") for check in doubts[:1]]
-        raise InputError(" ".join(["The input cannot tell what fits.", *reasons]))
+        raise InputError(" ".join([_CANNOT_TELL, *reasons]))
     return 0
 
 

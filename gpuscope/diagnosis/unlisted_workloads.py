@@ -10,6 +10,7 @@ from gpuscope.core.wording import kubectl
 from gpuscope.engine.case import Case, original
 from gpuscope.kubernetes.events import current_events
 from gpuscope.kubernetes.jobs import subject_of
+from gpuscope.kubernetes.statements.complaints import refuses
 from gpuscope.kubernetes.workloads.owners import owners
 
 
@@ -22,11 +23,24 @@ def unlisted_workloads(case: Case) -> Iterator[GateCheck]:
             yield _doubt(ref, "its update is not judged", "deployments,replicasets")
     if not (case.whole or case).concerns(()):  # a trial or a check, which has the job's own objects
         return
-    refused = (each.about for each in current_events(first) if each.reason == "FailedCreate")
-    for ref in dict.fromkeys(subject_of(first, about) for about in refused):
+    for ref in dict.fromkeys(_kept_from_making_pods(first)):
         is_removed = owners(first).pods(ref) and not owners(case).pods(ref)
-        if ref.name and _is_unlisted(case, ref) and not is_removed:
-            yield _doubt(ref, "the pods that it could not create are not judged", ref.kind.lower(), ref.name)
+        if ref.name and _is_unlisted(first, ref) and not case.objects.get(ref) and not is_removed:
+            yield _doubt(ref, "the pods that it has yet to create are not judged", ref.kind.lower(), ref.name)
+
+
+def _kept_from_making_pods(case: Case) -> Iterator[Ref]:
+    for event in current_events(case):
+        if event.reason == "FailedCreate":
+            yield subject_of(case, event.about)
+        elif (
+            event.about.kind in ("PodGroup", "Workload")
+            and refuses(event)
+            and _is_unlisted(case, event.about)
+        ):
+            job = subject_of(case, event.about)
+            if not owners(case).pods(job):
+                yield job
 
 
 def _is_unlisted(case: Case, ref: Ref) -> bool:

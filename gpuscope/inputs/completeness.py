@@ -66,6 +66,7 @@ def _only_waiting_pods(objects: Sequence[Obj]) -> bool:
 def _by_command(command: Kubectl, objects: Sequence[Obj], kinds: Sequence[ApiKind]) -> set[Listed]:
     present = _present(objects)
     asked = [kind for resource in command.resources for kind in kinds_named(resource, kinds)]
+    asked = [kind for kind in asked if not _was_refused(kind, command, present, objects)]
     namespaces = {claim.namespace for claim in present} - {None}
     if command.all_namespaces or len(namespaces) > 1:
         return _everywhere(present) | {Listed(kind.group, kind.kind) for kind in asked}
@@ -75,6 +76,17 @@ def _by_command(command: Kubectl, objects: Sequence[Obj], kinds: Sequence[ApiKin
         for kind in asked
         if namespace or not kind.namespaced
     }
+
+
+def _was_refused(kind: ApiKind, command: Kubectl, present: set[Listed], objects: Sequence[Obj]) -> bool:
+    """kubectl prints the other kinds if one is forbidden. Those may show that it is not empty."""
+    if any(claim.kind == kind.kind for claim in present):
+        return False
+    if kind.kind == "Node":
+        return any(obj.kind == "Pod" and obj.get("spec", "nodeName") for obj in objects)
+    if kind.kind == "Pod" and command.all_namespaces:
+        return any(obj.kind == "Event" and obj.get("involvedObject", "kind") == "Pod" for obj in objects)
+    return False
 
 
 def kinds_named(resource: str, kinds: Sequence[ApiKind]) -> list[ApiKind]:

@@ -16,7 +16,7 @@ from gpuscope.core.records import replace
 from gpuscope.core.refs import Ref
 from gpuscope.core.resources import gpus_first, is_gpu
 from gpuscope.core.vectors import times
-from gpuscope.engine.case import Case, derived
+from gpuscope.engine.case import Case, derived, original
 from gpuscope.engine.preemption import Preemption, Victim, without_victims
 from gpuscope.engine.quotas import (
     Admission,
@@ -30,7 +30,7 @@ from gpuscope.engine.quotas import (
     cell_of,
 )
 from gpuscope.engine.state import ClusterState, Mask
-from gpuscope.kubernetes.cluster import nodes
+from gpuscope.kubernetes.cluster import cluster, nodes
 from gpuscope.kubernetes.cluster.labels import equalities
 from gpuscope.kubernetes.podsets import PodSet
 from gpuscope.systems.kueue.assignment import FlavorAssignment, assign_copies, assign_flavors, share_missing
@@ -320,6 +320,7 @@ class KueueRequest(QuotaRequest):
         cannot_borrow = any(_is_past_borrowing(queue, c, assignment.charge[c]) for c in assignment.shortfalls)
         stays_short = assignment.is_partial or not targets
         proven = (queue.lenders_known or cannot_borrow) and stays_short and not self.route.is_guess
+        proven = proven and not _may_count_lost_holders(self.case, queue)
         scarcest = cell_of(shortfalls[0])
         lender = (
             queue.parent if queue.lenders_known and queue.limit(scarcest) > queue.nominal(scarcest) else None
@@ -468,12 +469,22 @@ def _queueing_times(case: Case, queue: KueueQuota) -> list[float]:
     return sorted(each.queued for each in queue.admitted)
 
 
+@memoized
+def _may_count_lost_holders(case: Case, queue: KueueQuota) -> bool:
+    """A status does not say whose usage it counts, so a what-if cannot take that of a stopped job off it."""
+    if not (case.facts.hypothetical and any(each.unlisted for each in queue.root.subtree())):
+        return False
+    return len(cluster(case).bound) < len(cluster(original(case)).bound)
+
+
 def _note_gaps(route: QueueRoute, pending: PendingWorkload) -> None:
     queue = route.queue
     if queue and not (queue.lenders_known and queue.root.subtree_usage_known):
         route.lacks(
             "what other workloads reserve", "clusterqueues,cohorts" if queue.parent else "clusterqueues"
         )
+    if queue and _may_count_lost_holders(route.case, queue):
+        route.lacks("the Workloads that hold its quota", "workloads")
     for refused in refused_under(route.case, queue.root) if queue else ():
         route.gaps.append(Gap(f"a {refused.kind} {refused.name} that Kueue accepts", "gpuscope audit"))
     has_bare_row = any(pods.partial and not pods.requests for pods in pending.pods)

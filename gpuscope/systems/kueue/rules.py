@@ -175,10 +175,26 @@ def jobs_with_room(case: Case) -> Iterator[Reason | GateCheck]:
                 yield from _pinned_to_its_flavor(case, pods, request)
         if request.gaps or request.obstacles:
             continue
+        if not request.pending.pods and case.objects.of("Node"):
+            yield from _without_its_job(case, request)
         if request.fewer_pods(request.assignment):
             yield from _admitted_in_part(case, request)
         if request.pending.workload is None and case.facts.covers("Workload", request.route.namespace, GROUP):
             yield from _left_suspended(case, request.pending.pods, "no-workload")
+
+
+def _without_its_job(case: Case, request: KueueRequest) -> Iterator[GateCheck]:
+    """The node gate sees no pods of a Workload whose job the input lacks."""
+    for each in request.pending.pod_sets:
+        pod = {"metadata": {"namespace": request.job.namespace}, "spec": each.spec}
+        if count_copies(fit(case, pod), each.replicas) < each.replicas:
+            job = request.job
+            command = kubectl("get", job.kind.lower(), job.name, "-o", "yaml", namespace=job.namespace)
+            reason = (
+                f"The nodes are not seen to have room for {job.name}, which the input has only as a Workload."
+            )
+            yield GateCheck("node", "unknown", job, reason, request.pending.refs, [command])
+            return
 
 
 def _admitted_in_part(case: Case, request: KueueRequest) -> Iterator[GateCheck]:
