@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import gpuscope as gs
-from tests.support.ecosystem import GPU, obj, pod
+from tests.support.ecosystem import GPU, node, obj, pod
 from tests.support.kueue import NODE, cluster, flavor, job, local, queue, workload
 from tests.support.queues import remarks
 
@@ -123,7 +123,9 @@ def test_the_configuration_changes_what_is_counted(resources, expected):
     wanted = workload("w", 4)
     for side in wanted["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["resources"].values():
         side["example.com/slice"] = "8"
-    assert outcomes(config(resources=resources), queue(), wanted) == [("w", expected)]
+    sliced = node("sliced", {GPU: "64", "example.com/slice": "64"}, {"model": "a100"})
+    assert outcomes(config(resources=resources), queue(), wanted, sliced) == [("w", expected)]
+    assert outcomes(config(resources=resources), queue(), wanted) != [("w", "starts")]
 
 
 def test_a_workload_in_backoff_waits_and_holds_up_nobody():
