@@ -253,7 +253,8 @@ def _command(case: Case, search: _Search) -> str | None:
     """Nodes that the scheduler could choose against the plan, such as empty ones, are closed meanwhile."""
     usage, tempting = search.usage, search.usage.nodes.none()
     for shape, _ in search.best.pods.values():
-        tempting |= shape.pods.possible & search.kept_off(search.best.nodes)
+        tempting |= shape.pods.possible
+    tempting &= search.kept_off(search.best.nodes)
     tempting[search.best.nodes] = False
     evictions = command_for(case, [evict(usage.pods.objects[pod]) for pod in search.best.pods])
     if not (evictions and tempting.any()):

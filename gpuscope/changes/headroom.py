@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -53,10 +54,16 @@ def how_many_fit(case: Case, pod: str | Json) -> int:
     copies = _Copies(case, pod_meant(case, pod))
     fit = PodSetFit(*copies.submitted(1)).fit
     on_nodes = min(count_copies(fit), _room_in_racks(case, copies.pods, fit))
-    count = _largest(lambda count: not copies.judged(copies.submitted(count)[0]).blockers, on_nodes)
-    if count:
-        _check_refusals_are_seen(case, copies.pods, copies.judged(copies.submitted(count)[0]))
-    return count or _none(copies.judged(copies.submitted(1)[0]), copies.pods.subject.name)
+
+    @cache
+    def judged(count: int) -> Diagnosis:
+        return copies.judged(copies.submitted(count)[0])
+
+    count = _largest(lambda count: not judged(count).blockers, on_nodes)
+    if not count:
+        return _none(judged(1), copies.pods.subject.name)
+    _check_refusals_are_seen(case, copies.pods, judged(count))
+    return count
 
 
 def _check_refusals_are_seen(case: Case, pods: PodSet, copies: Diagnosis) -> None:
@@ -106,6 +113,7 @@ def largest_that_fits(case: Case, pod: str | Json, resource: str | None) -> floa
     pod_fit = PodSetFit(*copies.submitted(1))
     on_nodes = _largest_free(pod_fit.fit, asked)
 
+    @cache
     def judged(units: int) -> Diagnosis:
         return copies.judged(change_pods(pod_fit.case, pod_fit.pods, {asked: to_natural(asked, units)}))
 

@@ -37,7 +37,7 @@ from gpuscope.kubernetes.workloads.roles import most_unavailable, ready_to_go_on
 _BETWEEN_PODS = ("affinity", "topologySpreadConstraints", "resourceClaims", "priorityClassName")
 
 
-class Stall(NamedTuple):
+class StalledStage(NamedTuple):
     """A stage that is not proven to end."""
 
     steps: Sequence[Step]
@@ -64,7 +64,7 @@ class RollingUpdate:
                 pod
             )
 
-    def stall(self, ahead: Sequence[Ref] = ()) -> Stall | None:
+    def stall(self, ahead: Sequence[Ref] = ()) -> StalledStage | None:
         """The first stage that surely does not end, or else one that may not. `ahead` start before it."""
         if not ahead and self._needs_no_old_room():
             return None
@@ -77,10 +77,10 @@ class RollingUpdate:
             if is_certain and (lucky := self._stops(kept, np.argmax)) != steps:
                 is_certain = bool(self._judged(lucky, ahead)[1].blockers)
             if is_certain:
-                return Stall(steps, case, worst, kept, True)
-            doubtful = doubtful or Stall(steps, case, worst, kept, False)
+                return StalledStage(steps, case, worst, kept, True)
+            doubtful = doubtful or StalledStage(steps, case, worst, kept, False)
         if doubtful is None and (left := self.crowded_by_arrivals()):
-            return Stall((), self.case, Diagnosis([], []), left, False)
+            return StalledStage((), self.case, Diagnosis([], []), left, False)
         return doubtful
 
     def stages(self) -> list[list[Step]]:
@@ -250,7 +250,7 @@ def rolled_out(case: Case, edited: Iterable[Ref]) -> Case:
     return Case(replace(after.facts, notes=tuple(dict.fromkeys(notes))), case.systems, after)
 
 
-def in_words(stall: Stall, old: OldPods) -> str:
+def in_words(stall: StalledStage, old: OldPods) -> str:
     left = counted(stall.kept, "old pod")
     if not stall.is_certain:
         why = "on which old pods stop first, and where they run"

@@ -21,6 +21,7 @@ from gpuscope.diagnosis.wording import word
 from gpuscope.engine.case import Case
 from gpuscope.engine.workloads import kind_of
 from gpuscope.kubernetes.history.columns import SECOND, among
+from gpuscope.kubernetes.history.demands import ref_of_unit
 from gpuscope.kubernetes.history.episodes import waits
 from gpuscope.kubernetes.history.event_verdicts import REFUSALS, timeline_of_waits
 from gpuscope.kubernetes.history.happenings import timeline
@@ -114,8 +115,7 @@ def _still_waiting(case: Case, name: str) -> Diagnosis | None:
         return None
     own = found[found["ongoing"] & found["unit"].str.contains(bare, regex=False)]
     for kind, unit, system, seconds in own[["kind", "unit", "system", "seconds"]].to_numpy().tolist():
-        namespace, _, own_name = unit.rpartition("/")
-        ref = Ref(kind, namespace or None, own_name)
+        ref = ref_of_unit(kind, unit)
         job = (timeline_of_waits(case) or timeline(case)).names.top(ref)
         if not (is_named(ref, name) or is_named(job, name)):
             continue

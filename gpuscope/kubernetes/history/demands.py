@@ -45,7 +45,7 @@ def _gpus_in(asked: Amounts | None) -> float:
     return sum(to_natural(resource, units) for resource, units in asked.items() if is_gpu(resource))
 
 
-def _ref(kind: str, unit: str) -> Ref:
+def ref_of_unit(kind: str, unit: str) -> Ref:
     namespace, _, name = unit.rpartition("/")
     return Ref(kind, namespace or None, name)
 
@@ -94,7 +94,7 @@ class Demands:
         for row, (kind, unit, start, end, ongoing) in zip(np.flatnonzero(may_run_in_part), own, strict=True):
             # The pods that fit may be placed a moment after the first refusal of the others.
             by = start + LATE_NEWS if ongoing or end - start > 2 * LATE_NEWS else start - SECOND
-            if held := [size for size, at in self._running(_ref(kind, unit)) if at <= by]:
+            if held := [size for size, at in self._running(ref_of_unit(kind, unit)) if at <= by]:
                 gpus[row] = max(gpus[row] - sum(held), min(held))
         return gpus
 
@@ -118,7 +118,7 @@ class Demands:
     def pod_at(self, unit: str, at: int) -> Obj | None:
         """The last revision of the pod that had this name at that time."""
         if unit not in self._lives:
-            revisions = (*self._earlier_pods.get(unit, ()), self._case.objects.get(_ref("Pod", unit)))
+            revisions = (*self._earlier_pods.get(unit, ()), self._case.objects.get(ref_of_unit("Pod", unit)))
             self._lives[unit] = sorted(
                 ((created_at(pod), pod) for pod in revisions if pod), key=itemgetter(0)
             )
@@ -126,7 +126,7 @@ class Demands:
         return self._lives[unit][later - 1][1] if later else None
 
     def gpus(self, kind: str, unit: str) -> float:
-        ref = _ref(kind, unit)
+        ref = ref_of_unit(kind, unit)
         if kind == "Pod":
             return _gpus_in(self._of_pod(ref) or self.of_admission(unit))
         names = self._past.names
@@ -209,7 +209,7 @@ class Demands:
         return dict(+total) or None
 
     def queue(self, kind: str, unit: str) -> str:
-        objects, ref = self._case.objects, _ref(kind, unit)
+        objects, ref = self._case.objects, ref_of_unit(kind, unit)
         job = self._past.names.top(ref) if self._workloads else None
         if workload := self._workloads.get(unit) or (job and self._workloads.get(job.path)):
             local = objects.get(

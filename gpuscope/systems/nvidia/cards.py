@@ -42,10 +42,8 @@ def _rows(case: Case) -> Iterator[Json]:
         own = [] if node.name in registered else offers(case)[node.name]
         whole = [offer for offer in own if not offer.mig]
         for offer in whole:
-            # A card that the plugin never registered is in no capacity, and only its label counts it.
-            labelled = (offer.labelled or 0) * offer.replicas if len(own) == 1 else 0
-            yield _row(case, offer._replace(capacity=max(_total(offer), labelled)), 1 / offer.replicas)
-        if slices := [_with_lost_slices(offer) for offer in own if offer.mig]:
+            yield _row(case, _with_unregistered(offer, by_label=len(own) == 1), 1 / offer.replicas)
+        if slices := [_with_unregistered(offer, by_label=offer.counts_slices) for offer in own if offer.mig]:
             yield from _mig_rows(case, record.labels, slices, whole)
         offers_none = not own and record.whole_list and not may_offer_unseen
         if offers_none and (promised := labelled_offer(case, node, record)).labelled:
@@ -57,8 +55,9 @@ def _total(offer: Offer) -> int:
     return max(offer.capacity or 0, offer.allocatable)
 
 
-def _with_lost_slices(offer: Offer) -> Offer:
-    labelled = (offer.labelled or 0) * offer.replicas if offer.counts_slices else 0
+def _with_unregistered(offer: Offer, *, by_label: bool) -> Offer:
+    """A device that the plugin never registered is in no capacity, and only its label counts it."""
+    labelled = (offer.labelled or 0) * offer.replicas if by_label else 0
     return offer._replace(capacity=max(_total(offer), labelled))
 
 
